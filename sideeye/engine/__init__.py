@@ -1,0 +1,1 @@
+"""The pipelines, each a short list of named steps."""

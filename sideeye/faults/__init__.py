@@ -1,0 +1,1 @@
+"""From a recording to worlds or injections, a module per fault. Pure."""

@@ -1,0 +1,1 @@
+"""Config, report, case, recording and bundle files."""

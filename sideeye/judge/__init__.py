@@ -1,0 +1,1 @@
+"""From a world to its violations, and the controls."""

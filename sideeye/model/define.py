@@ -1,0 +1,44 @@
+"""The define: what to explore. Everything in it is saved with a case, but for the last group."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Literal
+
+from msgspec import Struct
+
+from sideeye.model.command import Command
+
+Fault = Literal["crash", "power-loss", "disk-full", "io-error"]
+Filesystem = Literal["posix", "ext4", "xfs", "btrfs"]
+FAULTS: tuple[Fault, ...] = ("crash", "power-loss", "disk-full", "io-error")
+AnyPath = str | PathLike[str]
+
+
+class Define(Struct, frozen=True, kw_only=True):
+    """Relative paths start at the current directory."""
+
+    state: AnyPath
+    operation: Command
+    setup: Command | None = None
+    check: Command | None = None
+    view: Command | None = None
+    marker: str | None = None
+    expected_status: int = 0
+    cwd: AnyPath | None = None
+    scratch: Sequence[str] = ()
+    env: Mapping[str, str] = {}
+    builtin: bool | None = None
+    """None means true, unless a view is declared."""
+    durable: bool = False
+    stdin: AnyPath | None = None
+    private_network: bool = False
+    fault: Fault | Literal["all"] | Sequence[Fault | Literal["all"]] = "crash"
+    filesystem: Filesystem = "posix"
+    strict: bool = False
+    """Under power loss, fsync of a file does not make its name durable."""
+
+    apparatus: Sequence[str] = ()
+    recovery: Command | None = None
+    recovery_check: Command | None = None

@@ -1,0 +1,50 @@
+"""One traced run of the operation, and the ways to ask for one."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from sideeye.model.command import Outcome
+from sideeye.model.op import Op
+from sideeye.model.tree import Tree
+
+
+class Injection(Struct, frozen=True, kw_only=True):
+    """Make op number `point` fail with `errno`, without effect."""
+
+    point: int
+    errno: int
+    lasting: bool = False
+    """Later ops fail too: after EIO all of them; after ENOSPC those that need space, until an
+    op frees some."""
+    short_bytes: int = 0
+    """The op is a write that places this many bytes; the error goes to the next write."""
+    overwrites_need_space: bool = False
+
+
+class Recording(Struct, frozen=True, kw_only=True):
+    state: str
+    initial: Tree
+    ops: tuple[Op, ...]
+    final: Tree
+    """`initial` with every op applied."""
+    outcome: Outcome
+    killed_before: Op | None = None
+    """The op, without effects, in front of which the run was killed as asked."""
+    unverified: str | None = None
+    """Why the kernel witness cannot vouch for this run, if it cannot."""
+    outside_changes: frozenset[bytes] = frozenset()
+    """Absolute paths outside the state that the operation created, changed or removed."""
+    not_tested: tuple[str, ...] = ()
+    children_created: int = 0
+    threads_created: int = 0
+    image_changes: int = 0
+    """Execs after the first."""
+
+    @property
+    def end(self) -> int:
+        """The point after the last op. Point k, from 1, lies just before op k."""
+        return len(self.ops) + 1
+
+    def output_size_at(self, point: int) -> int:
+        return self.ops[point - 1].output_size if point < self.end else len(self.outcome.stdout)

@@ -1,0 +1,204 @@
+"""A directory tree as an immutable value, addressed by inode as the kernel does.
+
+Paths are bytes relative to the state directory, which is itself `b""`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from enum import Enum
+from typing import Any
+
+from immutables import Map
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sideeye.model.content import EMPTY, Content
+
+InodeId = int
+ROOT: InodeId = 0
+Xattrs = tuple[tuple[bytes, bytes], ...]
+NO_ENTRIES: Map[bytes, InodeId] = Map()
+
+# (length, inode edited, earlier edits). Trees with a common ancestor share their earlier edits.
+_Edits = tuple[int, InodeId, Any]
+
+
+class Kind(str, Enum):
+    FILE = "file"
+    DIRECTORY = "directory"
+    SYMLINK = "symlink"
+    FIFO = "fifo"
+    SOCKET = "socket"
+    CHARACTER_DEVICE = "character device"
+    BLOCK_DEVICE = "block device"
+
+
+class Inode(Struct, frozen=True, gc=False):
+    kind: Kind
+    mode: int = 0o644
+    """Permission, setuid, setgid and sticky bits."""
+    uid: int = 0
+    gid: int = 0
+    mtime_ns: int = 0
+    atime_ns: int = 0
+    content: Content = EMPTY
+    """A file's bytes or a symlink's target."""
+    xattrs: Xattrs = ()
+    """Sorted by name."""
+    entries: Map[bytes, InodeId] = NO_ENTRIES
+    links: tuple[tuple[InodeId, bytes], ...] = ()
+    """The (directory, name) entries that lead here."""
+    device: int = 0
+    stamped: bool = False
+    """The mtime is the clock's reading during the operation, not a value that anyone chose."""
+
+    def same_value(self, other: Inode) -> bool:
+        """Whether kind and content agree: all that the file rules look at."""
+        return self.kind is other.kind and self.content == other.content
+
+
+def join(directory: bytes, name: bytes) -> bytes:
+    return directory + b"/" + name if directory else name
+
+
+def is_within(path: bytes, top: bytes) -> bool:
+    return not top or path == top or path.startswith(top + b"/")
+
+
+class Tree:
+    """Inodes without a name stay in the table: an open file may be linked in again."""
+
+    __slots__ = ("_edits", "_inodes")
+
+    def __init__(self, inodes: Map[InodeId, Inode], edits: _Edits) -> None:
+        self._inodes = inodes
+        self._edits = edits
+
+    @classmethod
+    def of(cls, inodes: Mapping[InodeId, Inode]) -> Tree:
+        """From a whole table, ROOT included, whose `entries` and `links` agree."""
+        return cls(Map(inodes), (0, ROOT, object()))
+
+    @classmethod
+    def from_files(cls, files: Mapping[bytes, bytes]) -> Tree:
+        """Plain files by path, with the directories that they need."""
+        tree = cls.of({ROOT: Inode(Kind.DIRECTORY, 0o755)})
+        for path, data in files.items():
+            parent = ROOT
+            *directories, name = path.split(b"/")
+            for directory in directories:
+                if directory not in tree[parent].entries:
+                    tree = tree._add(parent, directory, Inode(Kind.DIRECTORY, 0o755))
+                parent = tree[parent].entries[directory]
+            tree = tree._add(parent, name, Inode(Kind.FILE, content=Content.of(data)))
+        return tree
+
+    def __getitem__(self, inode: InodeId) -> Inode:
+        return self._inodes[inode]
+
+    def get(self, inode: InodeId) -> Inode | None:
+        return self._inodes.get(inode)
+
+    def unused_id(self) -> InodeId:
+        """An id above all in use. Costs a pass over the table, so count on from it."""
+        return max(self._inodes) + 1
+
+    def find(self, path: bytes) -> InodeId | None:
+        """No symlink is followed."""
+        inode: InodeId | None = ROOT
+        for name in path.split(b"/") if path else ():
+            if inode is not None:
+                inode = self._inodes[inode].entries.get(name)
+        return inode
+
+    def at(self, path: bytes) -> Inode | None:
+        inode = self.find(path)
+        return None if inode is None else self._inodes[inode]
+
+    def paths(self, inode: InodeId) -> list[bytes]:
+        """Every name of an inode; none if it is unlinked or unknown."""
+        found = []
+        pending: list[tuple[InodeId, bytes, tuple[InodeId, ...]]] = [(inode, b"", ())]
+        while pending:
+            current, below, passed = pending.pop()
+            if current == ROOT:
+                found.append(below)
+            elif current not in passed and (node := self._inodes.get(current)) is not None:
+                passed = (*passed, current)
+                for parent, name in node.links:
+                    pending.append((parent, name + b"/" + below if below else name, passed))
+        return found
+
+    def walk(self, top: bytes = b"") -> Iterator[tuple[bytes, InodeId, Inode]]:
+        """`top` and all below it, parents first, in name order."""
+        start = self.find(top)
+        pending = [] if start is None else [(top, start)]
+        while pending:
+            path, inode = pending.pop()
+            node = self._inodes[inode]
+            yield path, inode, node
+            if node.entries:
+                entries = sorted(node.entries.items(), reverse=True)
+                pending.extend((join(path, name), child) for name, child in entries)
+
+    def with_inode(self, inode: InodeId, node: Inode) -> Tree:
+        return Tree(self._inodes.set(inode, node), (self._edits[0] + 1, inode, self._edits))
+
+    def edit(self, inode: InodeId, **fields: object) -> Tree:
+        return self.with_inode(inode, replace(self._inodes[inode], **fields))
+
+    def link(self, parent: InodeId, name: bytes, inode: InodeId) -> Tree:
+        """Give an inode a name, in place of whatever had it."""
+        tree = self.unlink(parent, name)
+        tree = tree.edit(parent, entries=tree[parent].entries.set(name, inode))
+        return tree.edit(inode, links=(*tree[inode].links, (parent, name)))
+
+    def unlink(self, parent: InodeId, name: bytes) -> Tree:
+        entries = self._inodes[parent].entries
+        inode = entries.get(name)
+        if inode is None:
+            return self
+        links = tuple(link for link in self._inodes[inode].links if link != (parent, name))
+        return self.edit(parent, entries=entries.delete(name)).edit(inode, links=links)
+
+    def edited_inodes(self, other: Tree) -> set[InodeId] | None:
+        """The inodes edited on the way from one tree to the other; None if they are unrelated.
+
+        Only in related trees does one id mean one file.
+        """
+        edited = set()
+        longer, shorter = self._edits, other._edits
+        while longer is not shorter:
+            if longer[0] < shorter[0]:
+                longer, shorter = shorter, longer
+            if longer[0] == 0:
+                return None
+            edited.add(longer[1])
+            longer = longer[2]
+        return edited
+
+    def changed_paths(self, other: Tree) -> set[bytes]:
+        """Every path at which the trees may differ, in any way. It may hold others too.
+
+        Between related trees this costs the edits that separate them, not the size of either.
+        """
+        edited = self.edited_inodes(other)
+        if edited is None:
+            return {path for tree in (self, other) for path, _, _ in tree.walk()}
+        paths: set[bytes] = set()
+        for inode in edited:
+            mine, theirs = self._inodes.get(inode), other._inodes.get(inode)
+            if mine is theirs:
+                continue
+            moved = mine is None or theirs is None or mine.links != theirs.links
+            for tree, node in ((self, mine), (other, theirs)):
+                for path in tree.paths(inode):
+                    paths.add(path)
+                    if moved and node is not None and node.entries:
+                        paths.update(below for below, _, _ in tree.walk(path))
+        return paths
+
+    def _add(self, parent: InodeId, name: bytes, node: Inode) -> Tree:
+        inode = len(self._inodes)
+        return self.with_inode(inode, node).link(parent, name, inode)

@@ -1,0 +1,27 @@
+"""What a judge has against a world."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+from msgspec import Struct
+
+
+class Rule(str, Enum):
+    MISSING = "missing"
+    HYBRID = "hybrid"
+    REWRITTEN = "rewritten"
+    LOST = "lost"
+    NOT_DURABLE = "not_durable"
+    VIEW = "view"
+    CHECKER = "checker"
+
+
+class Violation(Struct, frozen=True):
+    rule: Rule
+    path: bytes | None
+    """None when a check or view objects."""
+    observed: str
+    """One plain sentence without its full stop, such as `notes.txt is empty`."""
+    output: str = ""
+    """The last words of the check or view."""

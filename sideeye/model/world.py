@@ -1,0 +1,46 @@
+"""A world: what a fault could leave."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from sideeye.model.recording import Injection
+from sideeye.model.tree import Tree
+
+
+class Loss(Struct, frozen=True, gc=False):
+    """What a power cut lost, in the unit numbers of one recording under one filesystem model."""
+
+    units: tuple[tuple[int, int], ...] = ()
+    """Half-open ranges."""
+    tear: tuple[int, int, bool] | None = None
+    """(unit, sector bound within its block, whether the side before the bound is the new one)."""
+
+
+class LostCall(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A loss in terms that hold for a fresh recording too."""
+
+    point: int
+    parts: tuple[str, ...] = ()
+    """Which of the call's units were lost; none named means all."""
+
+
+class WorldId(Struct, frozen=True, gc=False):
+    """Enough to make the world again from its recording. Small, so that it can be kept and sent."""
+
+    point: int
+    loss: Loss | None = None
+    injection: Injection | None = None
+    evicted: bool = False
+    """After a failed sync: the view once the kernel has forgotten the dropped data."""
+
+
+class World(Struct, frozen=True, gc=False):
+    id: WorldId
+    tree: Tree
+    output_size: int
+    """How much of the run's stdout had been printed."""
+    ended: bool = False
+    """The operation had exited with its expected status."""
+    narrow: bool = False
+    """Real, but it needs unlucky timing."""

@@ -1,0 +1,1 @@
+"""Spawn, contain and stop commands."""

@@ -1,0 +1,1 @@
+"""Run an operation and return a recording; the oracles."""

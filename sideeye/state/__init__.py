@@ -1,0 +1,1 @@
+"""Snapshot, store, rebuild, guards and lock."""

@@ -1,0 +1,1 @@
+"""Run commands on worlds, here or on a cluster."""
