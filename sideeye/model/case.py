@@ -22,8 +22,6 @@ class Landmark(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How many others follow the last of those."""
     shape: str
     """A digest of the steady ops' kinds and of which of them share a path."""
-    after_path_varies: bool
-    before_path_varies: bool
 
 
 class Case(Struct, frozen=True, kw_only=True):

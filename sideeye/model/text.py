@@ -15,9 +15,9 @@ def decoded(data: bytes | str) -> str:
     """Valid Unicode for a report field: a byte that is not UTF-8 becomes `\\xNN`."""
     if isinstance(data, str):
         try:
-            data = data.encode("utf-8", "surrogateescape")
+            return decoded(data.encode("utf-8", "surrogateescape"))
         except UnicodeEncodeError:
-            data = data.encode("utf-8", "backslashreplace")
+            return decoded(data.encode("utf-8", "backslashreplace"))
     return data.decode("utf-8", "backslashreplace")
 
 

@@ -25,3 +25,6 @@ class Violation(Struct, frozen=True):
     """One plain sentence without its full stop, such as `notes.txt is empty`."""
     output: str = ""
     """The last words of the check or view."""
+    unknown_value: bool = False
+    """The objection is to a value that is neither old, new nor empty. In a live run that may
+    be the program's own new value, with another timestamp in it."""

@@ -1,0 +1,233 @@
+"""Check a define's values and put them in the one form that the engine uses."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import cast, get_args
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sideeye.model.command import Command, Function
+from sideeye.model.define import FAULTS, AnyPath, Define, Fault, Filesystem
+from sideeye.model.refusal import Reason, Refusal, Refused
+from sideeye.model.text import shown
+from sideeye.model.tree import is_within
+
+COMMAND_KEYS = ("setup", "operation", "check", "view", "recovery", "recovery_check")
+MARKER_BYTES_MAX = 4095
+_SHELL_SYNTAX = re.compile(r"""&&|\|\||[|;<>`'"*]|\$[({\w]|(?<= )~(?=/|$)|(?<= )&$|^\w+=""")
+_APPARATUS = re.compile(r"(env|preload|pythonpath|note):(.+)", re.DOTALL)
+
+
+class Invalid(Refused):
+    """A bad value, with the name of the Define field that holds it."""
+
+    def __init__(self, key: str, problem: str, next_step: str) -> None:
+        super().__init__(Refusal(Reason.DEFINE_INVALID, f"{key} {problem}", next_step))
+        self.key = key
+
+
+class SplitText(tuple[str, ...]):
+    """An argv that was written as a string, so shell syntax in it still earns a warning."""
+
+    __slots__ = ()
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    define: Define
+    """With every path absolute, `cwd` set, and every sequence a tuple."""
+    state: str
+    cwd: str
+    cwd_declared: bool
+    programs: Mapping[str, tuple[str, ...] | Function]
+    """The declared commands, by key."""
+    faults: tuple[Fault, ...]
+    builtin: bool
+    marker: bytes | None
+    scratch: tuple[bytes, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def has_functions(self) -> bool:
+        return any(callable(program) for program in self.programs.values())
+
+    def is_scratch(self, path: bytes) -> bool:
+        return any(is_within(path, top) for top in self.scratch)
+
+
+def resolve(define: Define, base: str = "/") -> Plan:
+    """Relative paths start at `base`. Raises Invalid."""
+    if define.operation is None:
+        raise Invalid("operation", "is missing", "name the command to explore")
+    written = {key: getattr(define, key) for key in COMMAND_KEYS}
+    commands = {
+        key: _command(key, value, base) for key, value in written.items() if value is not None
+    }
+    if ("recovery" in commands) != ("recovery_check" in commands):
+        raise Invalid("recovery", "needs both a command and a check", "give both or neither")
+    _check_scalars(define)
+    state = _path("state", define.state, base)
+    cwd = base if define.cwd is None else _path("cwd", define.cwd, base)
+    scratch = tuple(_scratch(entry) for entry in _strings("scratch", define.scratch))
+    faults = _faults(define.fault)
+    resolved = replace(
+        define,
+        state=state,
+        cwd=cwd,
+        stdin=None if define.stdin is None else _path("stdin", define.stdin, base),
+        scratch=scratch,
+        apparatus=tuple(_apparatus(entry) for entry in _strings("apparatus", define.apparatus)),
+        env=_env(define.env),
+        fault=faults,
+        **commands,
+    )
+    warnings = (_shell_warning(key, value) for key, value in written.items())
+    return Plan(
+        define=resolved,
+        state=state,
+        cwd=cwd,
+        cwd_declared=define.cwd is not None,
+        programs={key: _program(command) for key, command in commands.items()},
+        faults=faults,
+        builtin=define.view is None if define.builtin is None else define.builtin,
+        marker=None if define.marker is None else os.fsencode(define.marker),
+        scratch=tuple(map(os.fsencode, scratch)),
+        warnings=tuple(warning for warning in warnings if warning),
+    )
+
+
+def anchored(command: str | Sequence[str], base: str) -> str | tuple[str, ...]:
+    """The command with a relative first word that holds a `/` made absolute.
+
+    A string stays a string, unless `base` has spaces, which would split it.
+    """
+    words = _words(command)
+    if not words or "/" not in words[0] or words[0].startswith("/") or "=" in words[0]:
+        return command if isinstance(command, str | tuple) else words
+    words = (_joined(base, words[0]), *words[1:])
+    if not isinstance(command, str | SplitText):
+        return words
+    return SplitText(words) if " " in words[0] else " ".join(words)
+
+
+def _joined(base: str, path: str) -> str:
+    # `..` is left for the kernel: after a symlink it does not cancel the name before it.
+    parts = [part for part in os.path.join(base, path).split("/") if part not in ("", ".")]
+    return "/" + "/".join(parts)
+
+
+def _words(command: str | Sequence[str]) -> tuple[str, ...]:
+    return tuple(filter(None, command.split(" ")) if isinstance(command, str) else command)
+
+
+def _program(command: Command) -> tuple[str, ...] | Function:
+    return command if callable(command) else _words(command)
+
+
+def _command(key: str, command: object, base: str) -> Command:
+    if callable(command):
+        return cast(Function, command)
+    if isinstance(command, os.PathLike):
+        command = [command]
+    text = _text(key, command) if isinstance(command, str) else _strings(key, command)
+    if not any(_words(text)[:1]):
+        raise Invalid(key, "is empty", "give a command, or leave the key out")
+    return anchored(command if isinstance(command, SplitText) else text, base)
+
+
+def _text(key: str, value: object) -> str:
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(value, str):
+        raise Invalid(key, f"holds {shown(repr(value))}, which is not a string", "quote it")
+    if "\0" in value:
+        raise Invalid(key, "holds a NUL character", "remove it")
+    try:
+        os.fsencode(value)
+    except UnicodeEncodeError:
+        raise Invalid(key, "cannot be encoded in this locale", "use a UTF-8 locale") from None
+    return value
+
+
+def _strings(key: str, values: object) -> tuple[str, ...]:
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise Invalid(key, "must be a list of strings", 'write it as ["...", "..."]')
+    return tuple(_text(key, value) for value in values)
+
+
+def _path(key: str, path: AnyPath, base: str) -> str:
+    if not (text := _text(key, path)):
+        raise Invalid(key, "is empty", "give a path")
+    return _joined(base, text)
+
+
+def _check_scalars(define: Define) -> None:
+    status = define.expected_status
+    if type(status) is not int or not 0 <= status <= 255:
+        raise Invalid("expected_status", f"is {shown(repr(status))}", "give a number, 0 to 255")
+    if define.marker is not None:
+        size = len(os.fsencode(_text("marker", define.marker)))
+        if not 0 < size <= MARKER_BYTES_MAX:
+            raise Invalid("marker", f"has {size} bytes", f"give 1 to {MARKER_BYTES_MAX} bytes")
+    _one_of("filesystem", define.filesystem, get_args(Filesystem))
+
+
+def _one_of(key: str, value: object, choices: Sequence[str]) -> None:
+    if value not in choices:
+        raise Invalid(key, f"is {shown(repr(value))}", f"use one of {', '.join(choices)}")
+
+
+def _faults(fault: object) -> tuple[Fault, ...]:
+    names = (fault,) if isinstance(fault, str) else _strings("fault", fault)
+    for name in names or ("",):
+        _one_of("fault", name, (*FAULTS, "all"))
+    return tuple(kind for kind in FAULTS if kind in names or "all" in names)
+
+
+def _scratch(entry: str) -> str:
+    path = entry.rstrip("/")
+    if any(part in ("", ".", "..") for part in path.split("/")):
+        raise Invalid(
+            "scratch",
+            f'holds "{shown(entry)}"',
+            "give a path inside the state, relative to it, with no empty, `.` or `..` part",
+        )
+    return path
+
+
+def _apparatus(entry: str) -> str:
+    match = _APPARATUS.fullmatch(entry)
+    if match is None:
+        forms = "env:NAME, env:NAME=VALUE, preload:LIB, pythonpath:FILE or note:TEXT"
+        raise Invalid("apparatus", f'holds "{shown(entry)}"', f"write {forms}")
+    name = match[2].partition("=")[0]
+    if match[1] == "env" and (name in ("", "LD_PRELOAD") or _is_reserved(name)):
+        raise Invalid("apparatus", f'cannot name the variable "{shown(name)}"', "remove the entry")
+    return entry
+
+
+def _is_reserved(name: str) -> bool:
+    return name == "TOY_STATE" or name.startswith("SIDEEYE_")
+
+
+def _env(env: object) -> dict[str, str]:
+    if not isinstance(env, Mapping):
+        raise Invalid("env", "must be a table", 'write it as { NAME = "value" }')
+    checked = {_text("env", name): _text("env", value) for name, value in env.items()}
+    for name in checked:
+        if not name or "=" in name or _is_reserved(name):
+            raise Invalid("env", f'cannot set "{shown(name)}"', "choose another name")
+    return checked
+
+
+def _shell_warning(key: str, command: object) -> str | None:
+    text = " ".join(command) if isinstance(command, SplitText) else command
+    if not isinstance(text, str) or not (match := _SHELL_SYNTAX.search(text)):
+        return None
+    quoted = shown(text).replace("\\", "\\\\").replace('"', '\\"')
+    return (
+        f"{key} holds the shell syntax {shown(match[0])}, but a string is only split on spaces; "
+        f'for a shell, write {key} = ["sh", "-c", "{quoted}"]'
+    )
