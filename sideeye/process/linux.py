@@ -1,0 +1,94 @@
+"""The few system calls that `os` lacks in Python 3.10, and waiting on descriptors."""
+
+from __future__ import annotations
+
+import os
+import select
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING
+
+from sideeye.model.refusal import Reason, refuse
+
+if TYPE_CHECKING:
+    import ctypes
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+_POLL_MS_MAX = 2**31 - 1
+
+
+@cache
+def libc() -> ctypes.CDLL:
+    import ctypes
+
+    return ctypes.CDLL(None, use_errno=True)
+
+
+def call(function: str, *arguments: int | bytes | None) -> None:
+    """Call a libc function that returns -1 on failure. Integers are passed at full width."""
+    import ctypes
+
+    words = [ctypes.c_ulong(each) if isinstance(each, int) else each for each in arguments]
+    if getattr(libc(), function)(*words) == -1:
+        errno = ctypes.get_errno()
+        raise OSError(errno, f"{function}: {os.strerror(errno)}")
+
+
+def become_subreaper() -> None:
+    """Orphans among our descendants become our children, instead of init's."""
+    call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def signal_on_parent_death(number: int) -> None:
+    """Sent when the *thread* that forked us ends, even if its process lives on. 0 cancels."""
+    call("prctl", _PR_SET_PDEATHSIG, number, 0, 0, 0)
+
+
+def set_process_name(name: bytes) -> None:
+    call("prctl", _PR_SET_NAME, name, 0, 0, 0)
+
+
+def open_pidfd(pid: int) -> int:
+    """A descriptor that becomes readable when the process has ended."""
+    try:
+        return os.pidfd_open(pid)
+    except (AttributeError, OSError) as error:
+        raise refuse(
+            Reason.ENVIRONMENT,
+            f"cannot watch a process: pidfd_open failed ({error})",
+            "use Linux 5.3 or later, in a sandbox that allows pidfd_open, with descriptors to spare",
+        ) from error
+
+
+def ms_until(deadline: float | None) -> float | None:
+    """A `time.monotonic` deadline as a timeout for poll."""
+    if deadline is None:
+        return None
+    return min(max(deadline - time.monotonic(), 0) * 1000, _POLL_MS_MAX)
+
+
+def wait_readable(fds: Iterable[int], deadline: float | None = None) -> list[int]:
+    """Those that are readable or hung up; none if the deadline passes first."""
+    poller = select.poll()
+    for fd in fds:
+        poller.register(fd, select.POLLIN)
+    return [fd for fd, _ in poller.poll(ms_until(deadline))]
+
+
+def reap(pid: int) -> None:
+    """A host that ignores SIGCHLD, or waits for any child, may leave nothing to reap."""
+    with suppress(ChildProcessError):
+        os.waitpid(pid, 0)
+
+
+def close_all_but(*kept: int) -> None:
+    """In a forked child: let go of the host's locks and pipes. Descriptors 0 to 2 stay."""
+    start = 3
+    for fd in (*sorted(kept), os.sysconf("SC_OPEN_MAX")):
+        if fd >= start:
+            os.closerange(start, fd)
+            start = fd + 1
