@@ -1,0 +1,98 @@
+"""The calls round a fault as aligned lines, with the fault marked and their source."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from sideeye.model.finding import Call, CallSite, Finding, Frame
+from sideeye.model.text import counted
+from sideeye.render.phrases import call_paths, is_library, relative
+from sideeye.render.section import Line, line
+
+_FRAMES_MAX = 4
+_PROGRAM_WIDTH = 100
+
+
+def calls_around(finding: Finding) -> Iterator[Line]:
+    calls, point = finding.calls, finding.crash_point
+    marked = finding.injected is not None
+    mark = line("mark", "---- power cut ----" if finding.power_cut else "---- crash ----")
+    for call, text in zip(calls, aligned(calls), strict=True):
+        if not marked and call.point >= point:
+            marked = True
+            yield mark
+        if finding.injected is not None:
+            hit = call.point == point
+            yield line("mark", f"{text}  <-- injected") if hit else line("call", text)
+        else:
+            yield line("call" if call.point < point else "faint", text)
+    if calls and not marked:
+        yield mark
+
+
+def aligned(calls: Sequence[Call]) -> list[str]:
+    number_width = max((len(str(call.point)) for call in calls), default=0)
+    op_width = max((len(call.op) for call in calls), default=0)
+    several_processes = len({call.pid for call in calls}) > 1
+    texts = []
+    for call in calls:
+        notes = [
+            call.detail,
+            call.error and f"failed: {call.error}",
+            call.lost and f"lost: {call.lost}",
+            several_processes and f"pid {call.pid}",
+        ]
+        text = f"{call.point:>{number_width}}  {call.op:<{op_width}}  {call_paths(call)}"
+        note = "; ".join(note for note in notes if note)
+        texts.append(f"{text}  ({note})" if note else text)
+    return texts
+
+
+def source_lines(calls: Sequence[Call], cwd: str | None) -> Iterator[Line]:
+    """Calls made from one place are listed together."""
+    points: dict[CallSite, list[int]] = {}
+    for call in sorted(calls, key=lambda call: call.point):
+        if call.site is not None:
+            points.setdefault(call.site, []).append(call.point)
+    listed: set[Frame] = set()
+    for site, numbers in points.items():
+        who = f"call{'s' * (len(numbers) > 1)} {' and '.join(map(str, numbers))}"
+        if not site.frames:
+            cut = "..." if len(site.program) > _PROGRAM_WIDTH else ""
+            yield line("call", f"{who}: made by {site.program[:_PROGRAM_WIDTH]}{cut}")
+            continue
+        *callers, innermost = _telling_frames(site.frames)
+        yield line("call", f"{who}: {_place(innermost, cwd)}")
+        if innermost.text:
+            yield line("quoted", innermost.text.strip())
+        new_callers = [frame for frame in reversed(callers) if frame not in listed]
+        listed.update(callers)
+        yield from _callers(new_callers, cwd)
+
+
+def _telling_frames(frames: Sequence[Frame]) -> list[Frame]:
+    """Without the innermost ones that belong to the language's own library."""
+    kept = list(frames)
+    while kept and is_library(kept[-1]) and "-packages/" not in kept[-1].file:
+        kept.pop()
+    return kept or list(frames)
+
+
+def _callers(frames: Sequence[Frame], cwd: str | None) -> Iterator[Line]:
+    for frame in frames[: _FRAMES_MAX - 1]:
+        yield line("faint", f"  from {_place(frame, cwd)}")
+    if rest := frames[_FRAMES_MAX - 1 :]:
+        # The user's own line is worth having however deep the library is.
+        if not any(map(_is_own, frames[: _FRAMES_MAX - 1])) and any(map(_is_own, rest)):
+            yield line("faint", f"  ... from {_place(next(filter(_is_own, rest)), cwd)}")
+        else:
+            yield line("faint", f"  ... {counted(len(rest), 'more frame')}")
+
+
+def _is_own(frame: Frame) -> bool:
+    return not is_library(frame)
+
+
+def _place(frame: Frame, cwd: str | None) -> str:
+    function = f" in {frame.function}" if frame.function else ""
+    return f"{relative(frame.file, cwd)}:{frame.line}{function}"

@@ -1,0 +1,85 @@
+"""The files that a fault left: old, new and crashed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from sideeye.model.finding import Consequence
+from sideeye.model.text import counted, listed
+from sideeye.render.phrases import entry_state
+from sideeye.render.section import Line, Style, line
+
+_DETAILED_MAX = 3
+_DIFF_STYLES: dict[str, Style] = {"-": "removed", "+": "added"}
+
+
+def files_left(consequence: Sequence[Consequence], truncated: bool, subject: str) -> Iterator[Line]:
+    """The files that matter in detail, and the others by name."""
+    lasting = [c for c in consequence if _is_lasting(c) and not c.declared_scratch]
+    named = [c for c in consequence if c.path == subject]
+    damaged = [c for c in lasting if c.matches is None and c.path != subject]
+    detailed = [*named, *damaged][:_DETAILED_MAX]
+    for item in detailed:
+        yield from file_in_detail(item)
+    rest = [c for c in lasting if c not in detailed and not _is_directory(c)]
+    temporary = [c for c in consequence if not _is_lasting(c) and c not in detailed]
+    for label, items in (
+        ("neither old nor new", [c for c in rest if c.matches is None]),
+        ("already new", [c for c in rest if c.matches == "new" and c.crashed]),
+        ("already removed", [c for c in rest if c.matches == "new" and not c.crashed]),
+        ("still old", [c for c in rest if c.matches == "old" and c.crashed]),
+        ("not there yet", [c for c in rest if c.matches == "old" and not c.crashed]),
+        ("left over", temporary),
+    ):
+        if items:
+            yield line("plain", f"{label}: {listed((c.path for c in items), most=4)}")
+    if truncated:
+        yield line("plain", f"More paths differ than the {counted(len(consequence), 'one')} kept.")
+
+
+def file_in_detail(item: Consequence) -> Iterator[Line]:
+    left = entry_state(item.crashed, "missing")
+    if item.matches is not None and item.crashed is not None:
+        left = f"{'still old' if item.matches == 'old' else 'already new'} ({left})"
+    old, new = entry_state(item.before, "absent"), entry_state(item.completed, "absent")
+    yield line("plain", f"{item.path}: {left}; before the run {old}, after a whole run {new}")
+    if survival := old_bytes(item):
+        yield line("plain", survival)
+    yield from diffs(item)
+
+
+def old_bytes(item: Consequence) -> str | None:
+    if item.matches is not None:
+        return None
+    if item.old_bytes_elsewhere == "yes":
+        return f"The old content survives as {item.old_bytes_at}."
+    if item.old_bytes_elsewhere == "no":
+        return "No other file in the state holds the old content."
+    return None
+
+
+def diffs(item: Consequence) -> Iterator[Line]:
+    nothing_left = item.crashed is None or item.crashed.size == 0
+    for version, diff in (("old", item.diff_from_old), ("new", item.diff_from_new)):
+        if diff is None:
+            continue
+        head, *body = diff.split("\n")
+        if not head.startswith("@@"):
+            if not nothing_left:
+                yield line("plain", f"Against the {version} content: {head}")
+            continue
+        if nothing_left:
+            yield line("faint", f"{version} content:")
+            yield from (line("quoted", text.removeprefix("-")) for text in body)
+        else:
+            yield line("faint", f"{version} (-) against what is left (+), from {head.strip('@ ')}:")
+            yield from (line(_DIFF_STYLES.get(text[:1], "quoted"), text) for text in body)
+
+
+def _is_lasting(item: Consequence) -> bool:
+    return item.before is not None or item.completed is not None
+
+
+def _is_directory(item: Consequence) -> bool:
+    entries = (item.before, item.completed, item.crashed)
+    return all(entry is None or entry.kind == "directory" for entry in entries)

@@ -1,0 +1,121 @@
+"""All that is said about one finding below its headline."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from sideeye.model.finding import AddedSync, Call, Finding, InjectedError, PowerCut, RecoveryResult
+from sideeye.model.text import counted
+from sideeye.render.call_lines import aligned, calls_around, source_lines
+from sideeye.render.file_lines import files_left
+from sideeye.render.phrases import call_name, guilty_calls, window
+from sideeye.render.section import Line, Section, line, lines, sections
+
+_LISTED_CALLS_MAX = 6
+_CONFIRMATIONS = {
+    "real_kill": "by really killing the program there",
+    "live_run": "in a live run of the program",
+    "judged_again": "by judging that state again, alone",
+    "model": "from the recorded calls only",
+    "stored": "on the saved state",
+}
+_RECOVERY_RESULTS = {
+    "pass": "The declared recovery repairs this state.",
+    "fail": "The declared recovery does not repair this state.",
+    "unknown": "Whether the declared recovery repairs this state could not be told.",
+}
+
+
+def finding_sections(finding: Finding, cwd: str | None = None) -> list[Section]:
+    diagnosis, cut = finding.diagnosis, finding.power_cut
+    return sections(
+        ("Calls", calls_around(finding)),
+        ("Source", source_lines(guilty_calls(finding), cwd)),
+        ("Lost", _lost(cut) if cut else ()),
+        ("Survived", _calls(cut.survived) if cut and cut.lost else ()),
+        ("Then", _aftermath(finding.injected, finding.success_claimed) if finding.injected else ()),
+        ("Files", files_left(finding.consequence, finding.consequence_truncated, finding.subject)),
+        (_speaker(finding), lines("quoted", finding.check_output)),
+        ("Cause", lines("prose", diagnosis.explanation) if diagnosis else ()),
+        ("Cure", lines("prose", diagnosis.cure) if diagnosis else ()),
+        ("Syncs", _fix(cut) if cut and cut.lost else ()),
+        ("Note", lines("prose", finding.hint)),
+        ("Recovery", recovery_lines(finding.recovery)),
+        ("Window", _window(finding)),
+        ("Confirmed", lines("prose", _confirmation(finding))),
+    )
+
+
+def recovery_lines(recovery: RecoveryResult | None) -> list[Line]:
+    if recovery is None or recovery.result == "not_configured":
+        return []
+    status = f" Its command exited {recovery.command_exit}." if recovery.command_exit else ""
+    return lines("prose", _RECOVERY_RESULTS[recovery.result] + status)
+
+
+def _speaker(finding: Finding) -> str:
+    return "View said" if finding.violation == "view" else "Check said"
+
+
+def _window(finding: Finding) -> Iterator[Line]:
+    text = f"{window(finding)}: {counted(finding.worlds, 'failing world')}"
+    if finding.worlds > 1:
+        text += ", of which this is the simplest"
+    if finding.order > 1:
+        text += f"; in order {finding.order} of the calls"
+    if finding.success_claimed and finding.injected is None:
+        text += "; success had been reported"
+    yield line("prose", text)
+
+
+def _confirmation(finding: Finding) -> str:
+    return finding.confirmation_detail or _CONFIRMATIONS[finding.confirmation]
+
+
+def _calls(calls: tuple[Call, ...]) -> Iterator[Line]:
+    yield from (line("call", text) for text in aligned(calls[:_LISTED_CALLS_MAX]))
+    if rest := calls[_LISTED_CALLS_MAX:]:
+        yield line("faint", f"... {counted(len(rest), 'more call')}")
+
+
+def _lost(cut: PowerCut) -> Iterator[Line]:
+    if not cut.lost:
+        yield line("prose", "Nothing: killing the process at this point does the same damage.")
+        return
+    yield from _calls(cut.lost)
+    where = "POSIX allows" if cut.filesystem == "posix" else f"{cut.filesystem} can do"
+    yield line("prose", f"{where} this" + (", with unlucky timing." if cut.narrow else "."))
+
+
+def _fix(cut: PowerCut) -> Iterator[Line]:
+    for sync in cut.fix[:_LISTED_CALLS_MAX]:
+        yield line("plain", _added_sync(sync))
+    if rest := cut.fix[_LISTED_CALLS_MAX:]:
+        yield line("plain", f"and {len(rest):,} more, which the JSON report lists")
+    added = "these syncs" if len(cut.fix) > 1 else "this sync"
+    if cut.fix_outcome == "confirmed":
+        yield line("prose", f"Explored again with {added} added: the failure is gone.")
+    elif cut.fix_outcome == "partial":
+        yield line("prose", f"Explored again with {added} added: some failures remain.")
+    elif cut.fix_outcome == "no_sync_helps":
+        yield line("prose", "No added sync helps: the program has to write in another way.")
+
+
+def _added_sync(sync: AddedSync) -> str:
+    what = f"the directory {sync.path}" if sync.directory else sync.path
+    if sync.directory and sync.path == ".":
+        what = "the state directory"
+    return f"add an fsync of {what} after call {sync.after.point}, {call_name(sync.after)}"
+
+
+def _aftermath(injected: InjectedError, claimed: bool) -> Iterator[Line]:
+    if injected.signal is not None:
+        end = f"is killed by signal {injected.signal}"
+    else:
+        end = "does not finish" if injected.exit_code is None else f"exits {injected.exit_code}"
+    text = "The error persists. " if injected.lasting else "The error strikes once. "
+    text += f"The program {'reports success and ' if claimed else ''}{end}."
+    if injected.evicted:
+        text += " This is what readers see once the kernel forgets the data that it could not sync."
+    yield line("prose", text)
+    yield from lines("quoted", injected.operation_output)

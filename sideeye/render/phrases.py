@@ -1,0 +1,97 @@
+"""Faults, calls and findings in words that need no knowledge of sideeye."""
+
+from __future__ import annotations
+
+from sideeye.model.define import Fault
+from sideeye.model.finding import Boundary, Call, Entry, Exhibit, Finding, Frame, InjectedError
+from sideeye.model.text import counted, shown
+
+FAULT_NAMES: dict[Fault, str] = {
+    "crash": "a crash",
+    "power-loss": "a power cut",
+    "disk-full": "a full disk",
+    "io-error": "an I/O error",
+}
+_ERROR_MEANINGS = {"ENOSPC": "disk full", "EIO": "I/O error"}
+_LIBRARY_PATHS = ("/usr/lib/", "/usr/local/lib/", "/usr/include/", "<", "../sysdeps/")
+_LIBRARY_PARTS = ("/lib/python3", "/site-packages/", "/dist-packages/", "/sysdeps/", "/rustc/")
+
+
+def headline(exhibit: Exhibit, state: str | None) -> str:
+    """What broke and when, in one line."""
+    return f"{shown(exhibit.observed)} {moment(exhibit, state)}"
+
+
+def moment(exhibit: Exhibit, state: str | None) -> str:
+    after, before = _boundary(exhibit.after, state), _boundary(exhibit.before, state)
+    fault = exhibit.fault if isinstance(exhibit, Finding) else "crash"
+    if isinstance(exhibit, Finding) and exhibit.injected is not None:
+        return f"when {before} {injection(exhibit.injected)}"
+    event = f"after {FAULT_NAMES[fault]}"
+    if not after:
+        return f"{event} before the first call" + (f", {before}" if before else "")
+    if not before:
+        return f"{event} that follows the last call, {after}"
+    return f"{event} between {after} and {before}"
+
+
+def injection(injected: InjectedError) -> str:
+    error = shown(injected.error)
+    if injected.error in _ERROR_MEANINGS:
+        error += f" ({_ERROR_MEANINGS[injected.error]})"
+    if injected.short_bytes:
+        return f"places only {counted(injected.short_bytes, 'byte')} before {error}"
+    return f"fails with {error}"
+
+
+def call_name(call: Call) -> str:
+    return f"{shown(call.op)}({call_paths(call)})"
+
+
+def call_paths(call: Call) -> str:
+    return shown(call.path) + ("" if call.new_path is None else f" -> {shown(call.new_path)}")
+
+
+def entry_state(entry: Entry | None, absent: str) -> str:
+    if entry is None:
+        return absent
+    if entry.kind == "file":
+        return counted(entry.size, "byte") if entry.size else "empty"
+    return "a special file" if entry.kind == "other" else f"a {entry.kind}"
+
+
+def window(finding: Finding) -> str:
+    first, last = finding.window
+    noun = "call" if finding.injected else "crash point"
+    return f"{noun} {first:,}" if first == last else f"{noun}s {first:,} to {last:,}"
+
+
+def is_library(frame: Frame) -> bool:
+    return frame.file.startswith(_LIBRARY_PATHS) or any(p in frame.file for p in _LIBRARY_PARTS)
+
+
+def own_frame(call: Call) -> Frame | None:
+    """The innermost frame outside installed libraries, or else the innermost."""
+    frames = call.site.frames if call.site else ()
+    return next((f for f in reversed(frames) if not is_library(f)), frames[-1] if frames else None)
+
+
+def guilty_calls(finding: Finding) -> list[Call]:
+    """The calls on both sides of the fault, the likelier culprit first."""
+    point = finding.crash_point
+    wanted = (
+        (point, point - 1) if finding.injected or finding.success_claimed else (point - 1, point)
+    )
+    return [call for number in wanted for call in finding.calls if call.point == number]
+
+
+def relative(path: str, directory: str | None) -> str:
+    if directory and path == directory:
+        return "."
+    return path.removeprefix(directory.rstrip("/") + "/") if directory else path
+
+
+def _boundary(boundary: Boundary, state: str | None) -> str:
+    if boundary.op in ("(start)", "(end)"):
+        return ""
+    return shown(f"{boundary.op}({relative(boundary.path, state)})")

@@ -1,0 +1,157 @@
+"""What is said about a run as a whole: its verdict, what it covered and what it did not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TypeGuard
+
+from sideeye.model.finding import Exhibit
+from sideeye.model.refusal import Reason
+from sideeye.model.report import Coverage, Observed, Preflight, Report, Verdict
+from sideeye.model.text import counted, listed, shown
+from sideeye.render.phrases import FAULT_NAMES, headline
+from sideeye.render.section import Line, Section, line, lines, sections
+
+Named = Sequence[tuple[str, Report]]
+"""Reports, each with the name of its config or case."""
+
+_DIFFERENCES_MAX = 20
+_WAYS = {
+    "model": "from the recording alone",
+    "parallel": "in parallel",
+    "serial": "one at a time",
+    "live": "by running the operation again for each",
+    "cluster": "on a cluster",
+}
+_DIFFERENCES = {
+    "only_in_first": "only after the first run",
+    "only_in_second": "only after the second run",
+    "kind_differs": "differs in kind",
+    "content_differs": "differs in content",
+}
+
+
+def verdict_name(verdict: Verdict) -> str:
+    return verdict.value.replace("_", " ")
+
+
+def exhibits(report: Report) -> Sequence[Exhibit]:
+    """A report of the Zig sideeye has no findings, only its earliest failures."""
+    return report.findings or [e for e in (report.earliest, report.checker_earliest) if e]
+
+
+def reason(report: Report) -> Reason | None:
+    return report.unknown_reason or report.setup_error_reason
+
+
+def verdict_line(report: Report) -> str:
+    """What follows the verdict's name."""
+    if report.verdict is Verdict.FAIL:
+        found = exhibits(report)
+        return headline(found[0], report.state) if found else counted(report.violations, "failure")
+    if report.verdict is Verdict.PASS:
+        faults = [FAULT_NAMES[coverage.fault] for coverage in report.coverage] or ["a fault"]
+        events = " or ".join(filter(None, [", ".join(faults[:-1]), faults[-1]]))
+        return f"nothing broke after {events}"
+    return shown((report.message or "no verdict was reached").split("\n")[0])
+
+
+def replay_command(report: Report) -> str | None:
+    candidates = (report.replay, *(exhibit.replay for exhibit in exhibits(report)))
+    return next((shown(command) for command in candidates if is_given(command)), None)
+
+
+def is_given(field: str | None) -> TypeGuard[str]:
+    return field not in (None, "", "-", "(none)", "(not saved)")
+
+
+def run_sections(report: Report) -> list[Section]:
+    why = reason(report)
+    return sections(
+        ("Seen", lines("plain", (report.message or "").partition("\n")[2])),
+        ("Next step", lines("plain", report.next_step)),
+        ("Reason", lines("plain", why and why.value)),
+        ("Warning", _warnings(report)),
+        ("Explored", _explored(report) if report.explored else ()),
+        ("Judged", _judged(report) if report.explored else ()),
+        ("Not tested", _items(report.not_tested)),
+    )
+
+
+def preflight_line(preflight: Preflight) -> tuple[str, str]:
+    if preflight.outcome == "runs_differ":
+        total = counted(preflight.differences_total or 0, "path")
+        return "RUNS DIFFER", f"two runs of the operation end differently, at {total}"
+    points = counted(preflight.crash_points, "crash point")
+    return "ACCEPTED", f"the operation can be explored: it has {points}"
+
+
+def preflight_sections(preflight: Preflight) -> list[Section]:
+    return sections(
+        ("Differences", _differences(preflight)),
+        ("Warning", _warnings(preflight)),
+        ("Recording", [*lines("prose", preflight.oracle), *lines("prose", preflight.processes)]),
+        ("File rule", lines("prose", preflight.l0)),
+        ("Marker", lines("prose", "seen in the output" if preflight.marker_observed else None)),
+        ("Not checked", _items(preflight.not_checked)),
+    )
+
+
+def _items(texts: Sequence[str]) -> list[Line]:
+    return [line("prose", f"- {text}" if len(texts) > 1 else text) for text in texts]
+
+
+def _warnings(document: Observed) -> list[Line]:
+    texts = (*document.define_warnings, *document.warnings)
+    return [part for text in texts for part in lines("plain", text)]
+
+
+def _explored(report: Report) -> Iterator[Line]:
+    text = counted(report.crash_points, "crash point")
+    if report.recordings:
+        text += f" in {counted(report.recordings, 'recording')}"
+    if (report.orders_explored or 0) > 1:
+        text += f", {report.orders_explored} orders of calls"
+    if report.shard is not None:
+        text += f"; shard {report.shard.index} of {report.shard.count}"
+    yield line("prose", text)
+    yield from (line("prose", _coverage(coverage)) for coverage in report.coverage)
+    if not report.coverage:
+        yield line("prose", f"{counted(report.explored, 'world')}, {report.violations:,} failing")
+
+
+def _coverage(coverage: Coverage) -> str:
+    model = f" ({coverage.filesystem})" if coverage.filesystem else ""
+    counts = [counted(coverage.worlds, "world"), f"{coverage.failing:,} failing"]
+    for count, label in ((coverage.unjudged, "unjudged"), (coverage.skipped, "skipped")):
+        if count:
+            counts.append(f"{count:,} {label}")
+    text = f"{coverage.fault}{model}: {', '.join(counts)}"
+    if coverage.families:
+        text += f"; families covered: {', '.join(coverage.families)}"
+    if coverage.partial_families:
+        text += f"; in part: {', '.join(coverage.partial_families)}"
+    return text
+
+
+def _judged(report: Report) -> Iterator[Line]:
+    if report.verdict is Verdict.PASS and report.l0_judged_paths_touched:
+        yield line("prose", report.l0)
+    if report.checker_declared and report.verdict is Verdict.PASS:
+        yield line("prose", report.checker)
+    if report.way not in (None, "model"):
+        because = f": {report.way_reason}" if report.way_reason else ""
+        yield line("prose", f"worlds were judged {_WAYS[report.way or 'model']}{because}")
+    if not report.oracle_verified:
+        yield line("prose", f"the recording is not verified: {report.oracle}")
+    if report.denied:
+        yield line("prose", f"denied to the operation: {listed(report.denied)}")
+
+
+def _differences(preflight: Preflight) -> Iterator[Line]:
+    differences = (preflight.differences or ())[:_DIFFERENCES_MAX]
+    for difference in differences:
+        shape = f" ({difference.shape})" if difference.shape else ""
+        yield line("plain", f"{difference.path}: {_DIFFERENCES[difference.how]}{shape}")
+    if (rest := (preflight.differences_total or 0) - len(differences)) > 0:
+        yield line("plain", f"and {rest:,} more")

@@ -1,0 +1,112 @@
+"""The report for a terminal or a log."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from sideeye.model.finding import Exhibit, Finding
+from sideeye.model.report import Preflight, Report, Verdict
+from sideeye.model.text import counted
+from sideeye.render import run_sections as run
+from sideeye.render.finding_sections import finding_sections
+from sideeye.render.phrases import headline
+from sideeye.render.section import Line, Section, lines, sections
+
+_WIDTH = 100
+_LABEL_WIDTH = 14
+_BOLD, _FAINT, _RED, _GREEN, _YELLOW = "1", "2", "31", "32", "33"
+_STYLE_COLOURS = {"faint": _FAINT, "mark": f"{_BOLD};{_RED}", "removed": _RED, "added": _GREEN}
+_VERDICT_COLOURS = {"PASS": _GREEN, "ACCEPTED": _GREEN, "FAIL": _RED}
+# A gutter also keeps a program's own `::` lines from being taken for CI workflow commands.
+_GUTTER_STYLES = ("quoted", "removed", "added")
+
+
+def report_text(document: Report | Preflight, *, colour: bool) -> str:
+    """Ends with a newline. The last line of a FAIL is the command that replays it."""
+    page = _Page(colour)
+    if isinstance(document, Preflight):
+        page.title(*run.preflight_line(document))
+        page.sections(run.preflight_sections(document))
+    else:
+        page.title(run.verdict_name(document.verdict), run.verdict_line(document))
+        if document.verdict is Verdict.FAIL:
+            _failure(page, document)
+        else:
+            page.sections(run.run_sections(document))
+    return "\n".join(page.lines) + "\n"
+
+
+def _failure(page: _Page, report: Report) -> None:
+    found, replay = run.exhibits(report), run.replay_command(report)
+    cures: dict[str, int] = {}
+    for number, exhibit in enumerate(found, 1):
+        if len(found) > 1:
+            title = f"Finding {number} of {len(found)}"
+            page.lines += ["", page.paint(_BOLD, f"{title}: {headline(exhibit, report.state)}")]
+        own_replay = exhibit.replay if len(found) > 1 and run.is_given(exhibit.replay) else None
+        body = [*_details(exhibit, report, cures, number), *_commands(own_replay)]
+        page.sections(body, spaced=True)
+    if len(found) > 1:
+        page.lines += ["", page.paint(_BOLD, f"In all: {counted(len(found), 'finding')}")]
+    page.sections(run.run_sections(report))
+    if replay is not None:
+        page.lines += ["", f"To see {'the first' if len(found) > 1 else 'it'} again:", replay]
+
+
+def _details(
+    exhibit: Exhibit, report: Report, cures: dict[str, int], number: int
+) -> Iterator[Section]:
+    if not isinstance(exhibit, Finding):
+        return
+    for section in finding_sections(exhibit, report.command_cwd):
+        first = (
+            cures.setdefault(section.lines[0].text, number) if section.label == "Cure" else number
+        )
+        yield (
+            section
+            if first == number
+            else Section("Cure", lines("prose", f"As for finding {first}."))
+        )
+
+
+def _commands(replay: str | None) -> list[Section]:
+    return sections(("Replay", lines("command", replay)))
+
+
+class _Page:
+    def __init__(self, colour: bool) -> None:
+        self.lines: list[str] = []
+        self._colour = colour
+
+    def paint(self, code: str | None, text: str) -> str:
+        return f"\x1b[{code}m{text}\x1b[0m" if code and self._colour else text
+
+    def title(self, verdict: str, text: str) -> None:
+        colour = _VERDICT_COLOURS.get(verdict, _YELLOW)
+        self.lines.append(f"{self.paint(f'{_BOLD};{colour}', verdict)}  {self.paint(_BOLD, text)}")
+
+    def sections(self, sections: Iterable[Section], *, spaced: bool = False) -> None:
+        """`spaced` sets sections of more than two lines apart."""
+        gap = True
+        for label, content in sections:
+            rows = [row for line in content for row in self._rows(line)]
+            is_long = spaced and len(rows) > 2
+            if gap or is_long:
+                self.lines.append("")
+            gap = is_long
+            padding = " " * (_LABEL_WIDTH - 2 - len(label))
+            self.lines.append(f"  {self.paint(_BOLD, label)}{padding}{rows[0]}")
+            self.lines += [" " * _LABEL_WIDTH + row for row in rows[1:]]
+
+    def _rows(self, line: Line) -> list[str]:
+        if line.style == "prose":
+            return textwrap.wrap(
+                line.text,
+                _WIDTH - _LABEL_WIDTH,
+                subsequent_indent="  " if line.text.startswith("- ") else "",
+                break_long_words=False,
+                break_on_hyphens=False,
+            ) or [""]
+        gutter = self.paint(_FAINT, "| ") if line.style in _GUTTER_STYLES else ""
+        return [gutter + self.paint(_STYLE_COLOURS.get(line.style), line.text)]
