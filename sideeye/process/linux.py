@@ -60,7 +60,7 @@ def open_pidfd(pid: int) -> int:
         raise refuse(
             Reason.ENVIRONMENT,
             f"cannot watch a process: pidfd_open failed ({error})",
-            "use Linux 5.3 or later, in a sandbox that allows pidfd_open, with descriptors to spare",
+            "use Linux 5.3 or later, allow pidfd_open in the sandbox, or raise `ulimit -n`",
         ) from error
 
 
