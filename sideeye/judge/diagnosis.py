@@ -21,6 +21,8 @@ from sideeye.model.violation import Rule, Violation
 from sideeye.model.world import LostCall, World
 
 _DAMAGE_RULES = (Rule.MISSING, Rule.HYBRID, Rule.REWRITTEN, Rule.LOST)
+_BROKEN_CLAIM = "success was claimed"
+"""How the view judge starts its sentence when the view is whole but old."""
 _EXAMINED_MAX = 32
 """Of a world's violations and lost calls, so that one answer has a bounded cost."""
 
@@ -74,7 +76,7 @@ class Diagnoser:
         point = world.id.point
         if damaged := _paths(violations, _DAMAGE_RULES):
             return _first(self._damage(path, world.tree, point, stopped=True) for path in damaged)
-        if any(violation.rule is Rule.NOT_DURABLE for violation in violations):
+        if _breaks_claim(violations):
             return self._unfinished(violations, point)
         if (path := self._half_written.at(point)) is not None:
             return self._damage(path, world.tree, point, stopped=True)
@@ -92,7 +94,7 @@ class Diagnoser:
             return found
         if damaged:
             return _first(self._damage(path, tree, point, stopped=False) for path in damaged)
-        if not any(violation.rule is Rule.NOT_DURABLE for violation in violations):
+        if not _breaks_claim(violations):
             if mixed := [path for path in affected if self._is_mixed(path, tree)]:
                 # A database overwrites in place on purpose; what it lacks then is a sync.
                 found = _first(self._damage(path, tree, point, stopped=False) for path in mixed)
@@ -315,6 +317,14 @@ class Diagnoser:
 
 def _paths(violations: Sequence[Violation], rules: Sequence[Rule]) -> list[bytes]:
     return [v.path for v in violations if v.rule in rules and v.path is not None]
+
+
+def _breaks_claim(violations: Sequence[Violation]) -> bool:
+    return any(
+        violation.rule is Rule.NOT_DURABLE
+        or (violation.rule is Rule.VIEW and violation.observed.startswith(_BROKEN_CLAIM))
+        for violation in violations
+    )
 
 
 def _first(candidates: Iterable[Diagnosis | None]) -> Diagnosis | None:

@@ -10,6 +10,7 @@ from sideeye.render.phrases import entry_state
 from sideeye.render.section import Line, Style, line
 
 _DETAILED_MAX = 3
+_PAGE_FILES_MAX = 24
 _DIFF_STYLES: dict[str, Style] = {"-": "removed", "+": "added"}
 
 
@@ -35,6 +36,15 @@ def files_left(consequence: Sequence[Consequence], truncated: bool, subject: str
             yield line("plain", f"{label}: {listed((c.path for c in items), most=4)}")
     if truncated:
         yield line("plain", f"More paths differ than the {counted(len(consequence), 'one')} kept.")
+
+
+def every_file(consequence: Sequence[Consequence]) -> Iterator[Line]:
+    for item in consequence[:_PAGE_FILES_MAX]:
+        yield from file_in_detail(item)
+    if rest := consequence[_PAGE_FILES_MAX:]:
+        yield line("plain", f"Also: {listed(item.path for item in rest)}")
+    if not consequence:
+        yield line("plain", "The same as before the run and after it.")
 
 
 def file_in_detail(item: Consequence) -> Iterator[Line]:

@@ -19,7 +19,10 @@ _LIBRARY_PARTS = ("/lib/python3", "/site-packages/", "/dist-packages/", "/sysdep
 
 def headline(exhibit: Exhibit, state: str | None) -> str:
     """What broke and when, in one line."""
-    return f"{shown(exhibit.observed)} {moment(exhibit, state)}"
+    observed = shown(exhibit.observed)
+    # A colon brings in sizes or a check's own words, which the moment must not seem to continue.
+    joint = " - " if ": " in observed else " "
+    return observed + joint + moment(exhibit, state)
 
 
 def moment(exhibit: Exhibit, state: str | None) -> str:
@@ -68,12 +71,6 @@ def window(finding: Finding) -> str:
 
 def is_library(frame: Frame) -> bool:
     return frame.file.startswith(_LIBRARY_PATHS) or any(p in frame.file for p in _LIBRARY_PARTS)
-
-
-def own_frame(call: Call) -> Frame | None:
-    """The innermost frame outside installed libraries, or else the innermost."""
-    frames = call.site.frames if call.site else ()
-    return next((f for f in reversed(frames) if not is_library(f)), frames[-1] if frames else None)
 
 
 def guilty_calls(finding: Finding) -> list[Call]:

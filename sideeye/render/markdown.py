@@ -1,0 +1,183 @@
+"""Markdown: the evidence for a bug report, and the summary of a CI step."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from sideeye.model.case import Omission
+from sideeye.model.evidence import Evidence
+from sideeye.model.finding import Boundary, Consequence, Exhibit, Finding
+from sideeye.model.report import Report, Verdict
+from sideeye.model.text import counted, shown
+from sideeye.render import run_sections as run
+from sideeye.render.finding_sections import finding_sections, recovery_lines
+from sideeye.render.phrases import entry_state, headline
+from sideeye.render.section import Line, Section, lines, sections
+
+# GitHub drops a step summary of more than 1 MiB altogether.
+_SUMMARY_BYTES_MAX = 900_000
+_TABLE_ROWS_MAX = 40
+_MARKUP = re.compile(r"[\\`*\[\]<>&|~#$@]|(?<![^\W_])_|_(?![^\W_])")
+_SURVIVAL = {"no": "no", "not_applicable": "", "unknown": "unknown"}
+
+
+def evidence_markdown(evidence: Evidence, omissions: Sequence[Omission] = ()) -> str:
+    exhibit, state = evidence.finding or _exhibit(evidence), evidence.target.state_root
+    blocks = [
+        f"# {_escaped(headline(exhibit, state))}",
+        f"Found by sideeye {_escaped(evidence.sideeye_version)}, which records a program's file "
+        "system calls and examines each state that a fault between them could leave. "
+        "A world is one such state.",
+        "\n".join(
+            [
+                f"- Operation: {_code(evidence.target.operation)}",
+                f"- State directory: {_code(state)}",
+                f"- Crash point: {evidence.crash_point:,} (the operation makes "
+                f"{counted(evidence.crash_points_total, 'call')} that can change the state)",
+                f"- Broken rule: {_escaped(evidence.invariant)}",
+                f"- Check or view: {_checker(evidence)}",
+            ]
+        ),
+        *_sections(_evidence_sections(evidence), "##"),
+        *_path_table(evidence.consequence, evidence.consequence_truncated),
+        *_omissions(omissions),
+        *_sections(sections(("Caveats", _bullets(evidence.caveats))), "##"),
+    ]
+    if run.is_given(evidence.replay):
+        blocks += ["## Reproduce", f"The case is {_code(evidence.case)}."]
+        blocks.append(_fenced([shown(evidence.replay)], "sh"))
+    return "\n\n".join(blocks) + "\n"
+
+
+def summary_markdown(named: run.Named) -> str:
+    rows = [
+        (_code(name), f"**{run.verdict_name(report.verdict)}**", _escaped(run.verdict_line(report)))
+        for name, report in named
+    ]
+    blocks = ["## sideeye", _table(("Run", "Verdict", "Summary"), rows)]
+    size = len(blocks[1].encode())
+    for name, report in named:
+        details = "\n\n".join(_run_details(name, report))
+        size += len(details.encode())
+        if size > _SUMMARY_BYTES_MAX:
+            blocks.append("The rest does not fit in a step summary; the log has it.")
+            break
+        blocks.append(details)
+    return "\n\n".join(blocks) + "\n"
+
+
+def _run_details(name: str, report: Report) -> Iterator[str]:
+    yield f"### {run.verdict_name(report.verdict)}: {_code(name)}"
+    for exhibit in run.exhibits(report) if report.verdict is Verdict.FAIL else ():
+        yield f"#### {_escaped(headline(exhibit, report.state))}"
+        if isinstance(exhibit, Finding):
+            yield from _sections(finding_sections(exhibit, report.command_cwd))
+        if run.is_given(replay := exhibit.replay or report.replay):
+            yield _fenced([shown(replay)], "sh")
+    yield from _sections(run.run_sections(report))
+
+
+def _exhibit(evidence: Evidence) -> Exhibit:
+    boundary = evidence.boundary
+    return Exhibit(
+        crash_point=evidence.crash_point,
+        after=Boundary(op=boundary.after_op, path=boundary.after_path),
+        before=Boundary(op=boundary.before_op, path=boundary.before_path),
+        invariant=evidence.invariant,
+        subject=evidence.subject,
+        observed=evidence.observed,
+    )
+
+
+def _evidence_sections(evidence: Evidence) -> list[Section]:
+    finding = evidence.finding
+    found = finding_sections(finding) if finding else []
+    return found + sections(
+        ("Check said", () if finding else lines("quoted", evidence.checker.diagnostic)),
+        ("Recovery", () if finding and finding.recovery else recovery_lines(evidence.recovery)),
+    )
+
+
+def _checker(evidence: Evidence) -> str:
+    if not evidence.checker.configured:
+        return "none declared"
+    return "rejects this state" if evidence.checker.failed else "accepts this state"
+
+
+def _path_table(consequence: Sequence[Consequence], truncated: bool) -> Iterator[str]:
+    if not consequence:
+        return
+    rows = [
+        (
+            _code(item.path) + (" (scratch)" if item.declared_scratch else ""),
+            *(
+                entry_state(entry, "absent")
+                for entry in (item.before, item.completed, item.crashed)
+            ),
+            _SURVIVAL.get(item.old_bytes_elsewhere, _code(item.old_bytes_at or "yes")),
+        )
+        for item in consequence[:_TABLE_ROWS_MAX]
+    ]
+    yield "## Paths that differ from the old or the new state"
+    yield _table(("Path", "Before", "After a whole run", "Left", "Old bytes elsewhere"), rows)
+    if truncated or len(consequence) > len(rows):
+        yield f"More paths differ than these {len(rows)}."
+
+
+def _omissions(omissions: Sequence[Omission]) -> Iterator[str]:
+    if omissions:
+        yield "## Missing from the bundle"
+        yield (
+            f"To meet its size budget the bundle leaves out {counted(len(omissions), 'file')}. "
+            "`sideeye checkout` writes the rest; `sideeye replay --stored` does not judge an "
+            "incomplete state."
+        )
+        rows = [
+            (_code(shown(item.path)), f"{item.size:,}", _code(item.sha256)) for item in omissions
+        ]
+        yield _table(("Path", "Bytes", "SHA-256"), rows)
+
+
+def _bullets(texts: Iterable[str]) -> list[Line]:
+    return [Line("prose", f"- {shown(text)}") for text in texts]
+
+
+def _sections(content: Iterable[Section], heading: str | None = None) -> Iterator[str]:
+    for label, body in content:
+        yield f"{heading} {label}" if heading else f"**{label}**"
+        if all(line.style in ("prose", "plain") for line in body):
+            bulleted = all(line.text.startswith("- ") for line in body)
+            yield ("\n" if bulleted else "\n\n").join(_escaped(line.text.strip()) for line in body)
+        elif any(line.style in ("removed", "added") for line in body):
+            yield _fenced([line.text for line in body], "diff")
+        else:
+            yield _fenced([("| " if s == "quoted" else "") + text for s, text in body], "text")
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", shown(text))
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(ticks) + 1 for ticks in re.findall("`+", text))])
+
+
+def _code(text: str) -> str:
+    ticks, text = _ticks(text, 1), shown(text) or " "
+    padding = " " if "`" in text else ""
+    return f"{ticks}{padding}{text}{padding}{ticks}"
+
+
+def _fenced(texts: Sequence[str], language: str) -> str:
+    body = "\n".join(texts)
+    fence = _ticks(body, 3)
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    def row(cells: Iterable[str]) -> str:
+        # A bar ends a cell even inside a code span, unless a backslash comes just before it.
+        return "| " + " | ".join(re.sub(r"(?<!\\)\|", r"\\|", cell) for cell in cells) + " |"
+
+    return "\n".join([row(header), row("---" for _ in header), *map(row, rows)])
