@@ -1,0 +1,64 @@
+"""The mount table. Only it shows a bind mount from the same filesystem, or of a single file."""
+
+from __future__ import annotations
+
+import os
+import re
+import select
+
+from sideeye.model.refusal import Reason, Refused, refuse
+from sideeye.model.text import listed, shown
+from sideeye.state.handles import Descriptor
+
+MOUNT_TABLE = "/proc/self/mountinfo"
+
+
+class Mounts:
+    """Watches for mounts below a directory, which may be seen at several paths."""
+
+    def __init__(self, *directories: str) -> None:
+        self._prefixes = tuple(os.fsencode(directory) + b"/" for directory in directories)
+        self._table: Descriptor | None = None
+        self._poller = select.poll()
+        self._reader_pid = 0
+        self._inside: list[bytes] = []
+
+    def require_none(self) -> None:
+        # An open table stays with its namespace, and a change is announced once to all who share
+        # the descriptor. So a forked child opens its own.
+        if self._reader_pid != os.getpid() or self._poller.poll(0):
+            self._read()
+        if self._inside:
+            raise mounted_inside(self._inside)
+
+    def _read(self) -> None:
+        self._reader_pid = 0
+        try:
+            self._table = Descriptor(os.open(MOUNT_TABLE, os.O_RDONLY))
+            with open(self._table.fd, "rb", closefd=False) as file:
+                points = [_unescaped(line.split(b" ")[4]) for line in file]
+        except OSError as error:
+            raise refuse(
+                Reason.STATE_UNSNAPSHOTABLE,
+                f"cannot read {shown(MOUNT_TABLE)} ({error.strerror}), so a mount inside the "
+                "state could go unseen",
+                "run sideeye where /proc is mounted and readable",
+            ) from error
+        self._poller = select.poll()
+        self._poller.register(self._table.fd, select.POLLPRI)
+        self._inside = sorted({point for point in points if point.startswith(self._prefixes)})
+        self._reader_pid = os.getpid()
+
+
+def mounted_inside(paths: list[bytes]) -> Refused:
+    return refuse(
+        Reason.STATE_UNSNAPSHOTABLE,
+        f"a mount or subvolume lies inside the state, at {listed(paths)}; it was left untouched",
+        "unmount it or move it out of the state, or choose a state directory that holds no mount",
+    )
+
+
+def _unescaped(field: bytes) -> bytes:
+    if b"\\" not in field:
+        return field
+    return re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field)
