@@ -18,7 +18,6 @@ _LABEL_WIDTH = 14
 _BOLD, _FAINT, _RED, _GREEN, _YELLOW = "1", "2", "31", "32", "33"
 _STYLE_COLOURS = {"faint": _FAINT, "mark": f"{_BOLD};{_RED}", "removed": _RED, "added": _GREEN}
 _VERDICT_COLOURS = {"PASS": _GREEN, "ACCEPTED": _GREEN, "FAIL": _RED}
-# A gutter also keeps a program's own `::` lines from being taken for CI workflow commands.
 _GUTTER_STYLES = ("quoted", "removed", "added")
 
 
@@ -74,6 +73,11 @@ def _commands(replay: str | None) -> list[Section]:
     return sections(("Replay", lines("command", replay)))
 
 
+def _defused(row: str) -> str:
+    """A GitHub runner obeys any line that starts with `::`, however far it is indented."""
+    return f"| {row}" if row.lstrip().startswith("::") else row
+
+
 class _Page:
     def __init__(self, colour: bool) -> None:
         self.lines: list[str] = []
@@ -97,7 +101,7 @@ class _Page:
             gap = is_long
             padding = " " * (_LABEL_WIDTH - 2 - len(label))
             self.lines.append(f"  {self.paint(_BOLD, label)}{padding}{rows[0]}")
-            self.lines += [" " * _LABEL_WIDTH + row for row in rows[1:]]
+            self.lines += [" " * _LABEL_WIDTH + _defused(row) for row in rows[1:]]
 
     def _rows(self, line: Line) -> list[str]:
         if line.style == "prose":

@@ -1,0 +1,7 @@
+"""Each record is updated where it lies."""
+
+import os
+
+file = os.open("state/balances.txt", os.O_WRONLY)
+os.pwrite(file, b"ann=070\n", 0)
+os.pwrite(file, b"bob=130\n", 8)

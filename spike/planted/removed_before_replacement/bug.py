@@ -1,0 +1,8 @@
+"""The old file is removed to make room for the new one."""
+
+import os
+
+with open("state/notes.tmp", "w") as file:
+    file.write("call Ann\nwater the plants\n")
+os.remove("state/notes.txt")
+os.rename("state/notes.tmp", "state/notes.txt")

@@ -1,0 +1,11 @@
+"""The old file stays until rename replaces it."""
+
+import os
+
+with open("state/notes.tmp", "w") as file:
+    file.write("call Ann\nwater the plants\n")
+    file.flush()
+    os.fsync(file.fileno())
+os.rename("state/notes.tmp", "state/notes.txt")
+directory = os.open("state", os.O_RDONLY)
+os.fsync(directory)

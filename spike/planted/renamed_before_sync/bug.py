@@ -1,0 +1,7 @@
+"""The temporary file is renamed into place without a sync."""
+
+import os
+
+with open("state/notes.tmp", "w") as file:
+    file.write("call Ann\nwater the plants\n")
+os.rename("state/notes.tmp", "state/notes.txt")

@@ -1,0 +1,8 @@
+"""Each balance is replaced safely, but not both at once."""
+
+import os
+from pathlib import Path
+
+for name, balance in (("ann", 70), ("bob", 130)):
+    Path("state/current/next").write_text(f"{balance}\n")
+    os.rename("state/current/next", f"state/current/{name}")

@@ -1,0 +1,8 @@
+"""Success is printed after the rename."""
+
+import os
+
+with open("state/notes.tmp", "w") as file:
+    file.write("call Ann\nwater the plants\n")
+os.rename("state/notes.tmp", "state/notes.txt")
+print("saved", flush=True)

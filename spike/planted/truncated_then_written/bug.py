@@ -1,0 +1,4 @@
+"""Opening with "w" empties the file before anything is written."""
+
+with open("state/notes.txt", "w") as file:
+    file.write("call Ann\nwater the plants\n")
