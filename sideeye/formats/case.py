@@ -1,0 +1,114 @@
+"""Read a case file of any version, and write the current one."""
+
+from __future__ import annotations
+
+import os
+from hashlib import sha256
+from pathlib import Path
+
+from msgspec.structs import asdict
+
+from sideeye.formats.case_versions import (
+    VERSIONS,
+    CaseV100,
+    DefineV100,
+    StoredCommand,
+    StoredInjection,
+)
+from sideeye.formats.documents import (
+    converted,
+    dump_document,
+    malformed,
+    parse_document,
+    refuse_later_version,
+)
+from sideeye.formats.files import read_limited, shown_path
+from sideeye.model.case import CASE_VERSION, Case
+from sideeye.model.command import Command
+from sideeye.model.define import AnyPath, Define
+from sideeye.model.options import Limits
+from sideeye.model.recording import Injection
+from sideeye.model.report import CONTRACT_VERSION
+from sideeye.model.version import VERSION
+
+_PATH_KEYS = ("state", "cwd", "stdin")
+_COMMAND_KEYS = ("operation", "setup", "check", "view")
+
+
+def read_case(path: AnyPath, limits: Limits) -> Case:
+    return parse_case(read_limited(path, "case", limits, "case_bytes"), path)
+
+
+def parse_case(data: bytes, path: AnyPath) -> Case:
+    """Relative paths in the define start at the directory of `path`."""
+    subject = f"the case {shown_path(path)}"
+    fields = parse_document(data, subject, "sideeye/case")
+    version = fields.get("case_version")
+    refuse_later_version(version, CASE_VERSION, "case_version", subject)
+    if type(version) is not int or version not in VERSIONS:
+        known = ", ".join(map(str, VERSIONS))
+        raise malformed(subject, f"has case_version {version!r}; this sideeye reads {known}")
+    stored = converted(fields, VERSIONS[version], f"{subject} (version {version})")
+
+    define = asdict(stored.define)
+    directory = Path(os.path.realpath(os.path.dirname(path)))
+    for key in _PATH_KEYS:
+        if define.get(key) == "":
+            raise malformed(subject, f"has an empty {key}")
+        if define.get(key) is not None:
+            define[key] = str(directory / define[key])
+
+    shared = {key: value for key, value in asdict(stored).items() if key in Case.__struct_fields__}
+    shared["define"] = Define(**define)
+    if shared.get("injection"):
+        shared["injection"] = Injection(**asdict(shared["injection"]))
+    return Case(version=version, point=stored.k, **shared)
+
+
+def dump_case(case: Case) -> bytes:
+    fields = {key: value for key, value in asdict(case).items() if key not in ("version", "point")}
+    fields["define"] = stored_define(case.define)
+    fields["has_functions"] = case.has_functions or holds_functions(case.define)
+    fields["injection"] = case.injection and StoredInjection(**asdict(case.injection))
+    return dump_document(
+        CaseV100(
+            schema="sideeye/case",
+            sideeye_version=VERSION,
+            contract_version=CONTRACT_VERSION,
+            k=case.point,
+            **fields,
+        )
+    )
+
+
+def fingerprint(case: Case) -> str:
+    """Names the failing world. It survives edits to the case's paths and commands."""
+    lost = [(call.point, call.parts) for call in case.lost]
+    injection = case.injection and (case.injection.errno, case.injection.lasting)
+    world = (case.fault, case.point, case.ops_total, case.prefix_hash, lost, injection)
+    return sha256(dump_document((*world, case.evicted, case.violation))).hexdigest()[:16]
+
+
+def holds_functions(define: Define) -> bool:
+    return any(callable(getattr(define, key)) for key in _COMMAND_KEYS)
+
+
+def stored_define(define: Define) -> DefineV100:
+    fields = {key: getattr(define, key) for key in DefineV100.__struct_fields__}
+    for key in _PATH_KEYS:
+        if fields[key] is not None:
+            fields[key] = str(Path(fields[key]).absolute())
+    for key in _COMMAND_KEYS:
+        if fields[key] is not None:
+            fields[key] = stored_command(fields[key])
+    fields["scratch"] = tuple(define.scratch)
+    fields["env"] = dict(define.env)
+    fields["fault"] = define.fault if isinstance(define.fault, str) else tuple(define.fault)
+    return DefineV100(**fields)
+
+
+def stored_command(command: Command) -> StoredCommand:
+    """Of a function only the name is kept, for people to read."""
+    if callable(command):
+        return f"<function {getattr(command, '__name__', type(command).__name__)}>"
+    return command if isinstance(command, str) else tuple(map(os.fspath, command))

@@ -1,0 +1,116 @@
+"""The sections and keys of sideeye.toml: one definition for the reader and the JSON Schema."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from sideeye.model.define import Fault, Filesystem
+
+_Text = Annotated[str, Meta(min_length=1)]
+_Command = _Text | Annotated[tuple[str, ...], Meta(min_length=1)]
+_Status = Annotated[int, Meta(ge=0, le=255)] | Annotated[str, Meta(pattern="^[0-9]{1,3}$")]
+_Kind = Literal[Fault, "all"]
+
+
+def _key(description: str, shape: str, example: str) -> Meta:
+    """`shape` and `example` are what a refusal asks for."""
+    return Meta(description=description, extra={"shape": shape, "example": example})
+
+
+def _command(description: str, example: str) -> Meta:
+    return _key(description, "a string or an array of strings, not empty", example)
+
+
+def _switch(description: str) -> Meta:
+    return _key(description, "true or false, without quotes", "true")
+
+
+class _Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class WorldSection(_Section, frozen=True, kw_only=True):
+    state: Annotated[_Text, _key("The directory that holds the data.", "a path", '"./state"')]
+
+
+class DefineSection(_Section, frozen=True, kw_only=True):
+    operation: Annotated[_Command, _command("The command to explore.", '"notes add milk"')]
+    setup: Annotated[
+        _Command | UnsetType, _command("Makes the initial state. It runs once.", '"./setup.sh"')
+    ] = UNSET
+    check: Annotated[
+        _Command | UnsetType, _command("Must exit 0 in every world.", '"./check.sh"')
+    ] = UNSET
+    view: Annotated[
+        _Command | UnsetType,
+        _command("Must print what it printed before the operation or after it.", '"notes list"'),
+    ] = UNSET
+    marker: Annotated[
+        _Text | UnsetType,
+        _key("Text on stdout that claims success.", "a string, not empty", '"saved"'),
+    ] = UNSET
+    expected_status: Annotated[
+        _Status, _key("The operation's exit status.", "a number from 0 to 255", "1")
+    ] = 0
+    cwd: Annotated[_Text | UnsetType, _key("Where commands start.", "a path", '"."')] = UNSET
+    scratch: Annotated[
+        tuple[str, ...],
+        _key("State-relative paths that no file rule judges.", "an array of strings", '["tmp"]'),
+    ] = ()
+    apparatus: Annotated[
+        tuple[str, ...],
+        _key(
+            "What the run relies on; checked, never applied.", "an array of strings", '["env:TZ"]'
+        ),
+    ] = ()
+    env: Annotated[
+        dict[str, str | int],
+        _key("Variables for every command.", "a table of strings", '{ TZ = "UTC" }'),
+    ] = {}
+    builtin: Annotated[
+        bool | UnsetType, _switch("Apply the file rules. Default: true, unless a view is declared.")
+    ] = UNSET
+    durable: Annotated[bool, _switch("Exiting with the expected status claims success.")] = False
+    stdin: Annotated[
+        _Text | UnsetType, _key("The operation's input.", "a path", '"answers.txt"')
+    ] = UNSET
+    private_network: Annotated[bool, _switch("Give each check its own loopback.")] = False
+
+
+class FaultSection(_Section, frozen=True, kw_only=True):
+    kind: Annotated[
+        _Kind | Annotated[tuple[_Kind, ...], Meta(min_length=1)],
+        _key(
+            "The faults to explore.",
+            "crash, power-loss, disk-full, io-error, all, or an array of them",
+            '"power-loss"',
+        ),
+    ] = "crash"
+    filesystem: Annotated[
+        Filesystem, _key("Whose promises hold.", "posix, ext4, xfs or btrfs", '"ext4"')
+    ] = "posix"
+    strict: Annotated[bool, _switch("fsync of a file does not make its name durable.")] = False
+
+
+class RecoverySection(_Section, frozen=True, kw_only=True):
+    command: Annotated[_Command, _command("Repairs a crashed state.", '"notes repair"')]
+    check: Annotated[_Command, _command("Must exit 0 after the repair.", '"./check.sh"')]
+
+
+class Config(_Section, frozen=True, kw_only=True):
+    """sideeye.toml"""
+
+    world: WorldSection
+    define: DefineSection
+    fault: FaultSection | UnsetType = UNSET
+    recovery: RecoverySection | UnsetType = UNSET
+
+
+SECTIONS: dict[str, type[_Section]] = {
+    "world": WorldSection,
+    "define": DefineSection,
+    "fault": FaultSection,
+    "recovery": RecoverySection,
+}

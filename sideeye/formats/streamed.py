@@ -1,0 +1,36 @@
+"""A durable file that is too large to hand over in one piece."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+TEMPORARY_PREFIX = ".sideeye-partial-"
+
+
+@contextmanager
+def streamed_file(path: str, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """`path` appears, whole and synced, only when the block ends without an exception."""
+    directory = os.path.dirname(path) or "."
+    temporary = os.path.join(directory, TEMPORARY_PREFIX + os.urandom(8).hex())
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.rename(temporary, path)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(temporary)
+        raise
+    sync_directory(directory)
+
+
+def sync_directory(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
