@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple
 
 from sideeye.judge import cures
 from sideeye.judge.consequence import same_value
-from sideeye.judge.op_index import OpIndex, Spans, first_from, last_before, lineage
+from sideeye.judge.op_index import OpIndex, first_from, last_before, lineage
+from sideeye.judge.path_changes import PathChanges, changed_files
 from sideeye.model.define import Fault
 from sideeye.model.effects import Link, Punch, Rename, Resize, Unlink, Write
 from sideeye.model.finding import Diagnosis
 from sideeye.model.recording import Recording
 from sideeye.model.text import shown
-from sideeye.model.tree import InodeId, Kind, Tree
+from sideeye.model.tree import Tree
 from sideeye.model.violation import Rule, Violation
 from sideeye.model.world import LostCall, World
 
@@ -25,14 +24,6 @@ _BROKEN_CLAIM = "success was claimed"
 """How the view judge starts its sentence when the view is whole but old."""
 _EXAMINED_MAX = 32
 """Of a world's violations and lost calls, so that one answer has a bounded cost."""
-
-
-class _Change(NamedTuple):
-    """The ops over which a path goes from its old value to its new one."""
-
-    last: int
-    first: int
-    path: bytes
 
 
 class Diagnoser:
@@ -78,9 +69,10 @@ class Diagnoser:
             return _first(self._damage(path, world.tree, point, stopped=True) for path in damaged)
         if _breaks_claim(violations):
             return self._unfinished(violations, point)
-        if (path := self._half_written.at(point)) is not None:
+        if (path := self._changes.half_written.at(point)) is not None:
             return self._damage(path, world.tree, point, stopped=True)
-        return self._one_by_one(point)
+        done, pending = self._changes.out_of_step(point)
+        return cures.several_files_one_by_one(done, pending) if done and pending else None
 
     def _after_power_cut(
         self, world: World, violations: Sequence[Violation], claimed: bool, lost: Sequence[LostCall]
@@ -103,7 +95,7 @@ class Diagnoser:
                 return None
         if unfinished := self._unfinished(violations, point):
             return unfinished
-        lasting = [path for path in suspects if self._is_lasting(path)] or suspects
+        lasting = [path for path in suspects if self._recording.final.find(path)] or suspects
         return cures.success_before_sync(lasting[0]) if lasting else None
 
     def _after_error(
@@ -136,7 +128,7 @@ class Diagnoser:
         upcoming = first_from(log.changes, point)
         named = last_before(log.namings, point) or 0
         # With no change to come, or a fresh start next, this is a whole in-between version.
-        if stopped and (upcoming is None or self._starts_afresh(inode, upcoming)):
+        if stopped and (upcoming is None or index.empties(inode, upcoming)):
             return None
         cut = last_before(log.cuts, point) or 0
         overwritten = last_before(log.overwrites, point) or 0
@@ -153,9 +145,6 @@ class Diagnoser:
     def _removed(self, path: bytes, point: int) -> Diagnosis:
         returns = self._recording.final.find(path) is not None or bool(self._index.injected)
         return cures.removed_before_replacement(path, point, self._index.op(point), returns=returns)
-
-    def _starts_afresh(self, inode: InodeId, point: int) -> bool:
-        return Resize(inode, 0) in self._index.op(point).effects
 
     def _unsynced_rename(self, path: bytes, tree: Tree, point: int) -> Diagnosis | None:
         index, inode = self._index, tree.find(path)
@@ -187,27 +176,16 @@ class Diagnoser:
     def _unfinished(self, violations: Sequence[Violation], point: int) -> Diagnosis | None:
         """Success was claimed while a change that it promises had still to be made."""
         if paths := _paths(violations, (Rule.NOT_DURABLE,)):
-            changes = [self._change_of(path) for path in paths]
+            changes = [self._changes.of(path) for path in paths]
         else:
-            changes = self._changes[-1:]
+            changes = self._changes.in_order[-1:]
         late = [change for change in changes if change.last >= point]
         return cures.success_before_change(late[0].path, late[0].last) if late else None
-
-    def _one_by_one(self, point: int) -> Diagnosis | None:
-        if self._under_way.at(point) is not None:
-            return None
-        # New files first, and an old one that names them last, is the safe order and no mistake.
-        counting = self._changes_of_old_files or self._changes
-        reached, split = bisect_left(counting, (point,)), bisect_left(self._changes, (point,))
-        done, pending = counting[max(0, reached - 3) : reached], self._changes[split : split + 3]
-        if not done or not pending:
-            return None
-        return cures.several_files_one_by_one([c.path for c in done], [c.path for c in pending])
 
     def _stopped_between_files(self, tree: Tree, expected: Tree) -> Diagnosis | None:
         initial = self._recording.initial
         done, pending = [], []
-        for path in self._changed_files(expected):
+        for path in changed_files(initial, expected, self._is_scratch):
             if same_value(tree.at(path), initial.at(path)):
                 pending.append(path)
             elif not same_value(tree.at(path), expected.at(path)):
@@ -240,79 +218,13 @@ class Diagnoser:
         node = tree.at(path)
         return new is not None and not same_value(node, old) and not same_value(node, new)
 
-    def _is_lasting(self, path: bytes) -> bool:
-        return self._recording.final.find(path) is not None
-
-    def _changed_files(self, final: Tree) -> Iterator[bytes]:
-        initial = self._recording.initial
-        for path in sorted(initial.changed_paths(final)):
-            old, new = initial.at(path), final.at(path)
-            is_file = any(node and node.kind is not Kind.DIRECTORY for node in (old, new))
-            if is_file and not same_value(old, new) and not self._is_scratch(path):
-                yield path
-
-    def _change_of(self, path: bytes) -> _Change:
-        points = self._index.name_changes(path)
-        inode = self._recording.final.find(path)
-        if inode is not None and (log := self._index.log(inode)).changes:
-            # What is written before the file gets this name does not show here.
-            named = log.namings[-1] if log.namings else 0
-            points += (max(named, log.changes[0]), max(named, log.changes[-1]))
-        arrivals = self._index.arrivals.get(path)
-        is_new = self._recording.initial.find(path) is None
-        first = arrivals[0] if arrivals and is_new else min(points, default=0)
-        return _Change(max(points, default=0), first, path)
-
     @cached_property
     def _index(self) -> OpIndex:
         return OpIndex(self._recording)
 
     @cached_property
-    def _changes(self) -> list[_Change]:
-        return sorted(map(self._change_of, self._changed_files(self._recording.final)))
-
-    @cached_property
-    def _changes_of_old_files(self) -> list[_Change]:
-        initial = self._recording.initial
-        return [change for change in self._changes if initial.find(change.path) is not None]
-
-    @cached_property
-    def _under_way(self) -> Spans[bytes]:
-        return Spans((change.first, change.last, change.path) for change in self._changes)
-
-    @cached_property
-    def _half_written(self) -> Spans[bytes]:
-        """While a file that was there before, and is there after, is being destroyed or is gone."""
-        return Spans([*self._rewrites(), *self._absences()])
-
-    def _rewrites(self) -> Iterator[tuple[int, int, bytes]]:
-        """A sync, or output, marks the end of one update: the file may be whole there."""
-        index = self._index
-        for inode, log in list(index.files.items()):
-            if not (log.cuts or log.overwrites) or self._recording.initial.get(inode) is None:
-                continue
-            paths = [p for p in self._recording.final.paths(inode) if not self._is_scratch(p)]
-            destroying, start = {*log.cuts, *log.overwrites}, None
-            for point, following in zip(log.changes, [*log.changes[1:], None], strict=True):
-                start = start or (point if point in destroying else None)
-                if start and paths and not self._same_update(inode, point, following):
-                    yield start, point, min(paths)
-                    start = None
-
-    def _same_update(self, inode: InodeId, point: int, following: int | None) -> bool:
-        index = self._index
-        if following is None or self._starts_afresh(inode, following):
-            return False
-        return self._starts_afresh(inode, point) or (
-            not index.synced_between(inode, point, following)
-            and index.op(point).output_size == index.op(following).output_size
-        )
-
-    def _absences(self) -> Iterator[tuple[int, int, bytes]]:
-        for path, removals in self._index.removals.items():
-            existed = self._recording.initial.find(path) is not None
-            if existed and self._is_lasting(path) and not self._is_scratch(path):
-                yield removals[0], self._change_of(path).last, path
+    def _changes(self) -> PathChanges:
+        return PathChanges(self._index, self._is_scratch)
 
 
 def _paths(violations: Sequence[Violation], rules: Sequence[Rule]) -> list[bytes]:

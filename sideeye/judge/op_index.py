@@ -108,6 +108,9 @@ class OpIndex:
         )
         return any(point is not None and point < last for point in syncs)
 
+    def empties(self, inode: InodeId, point: int) -> bool:
+        return Resize(inode, 0) in self.op(point).effects
+
     def last_removal(self, path: bytes, point: int) -> int | None:
         """The op that last took away `path`, or a directory above it."""
         found = (last_before(self.removals.get(name, ()), point) for name in lineage(path))

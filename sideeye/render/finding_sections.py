@@ -58,7 +58,7 @@ def _speaker(finding: Finding) -> str:
 
 
 def _window(finding: Finding) -> Iterator[Line]:
-    text = f"{window(finding)}: {counted(finding.worlds, 'failing world')}"
+    text = f"{window(finding)}: {counted(finding.worlds, 'failing state')}"
     if finding.worlds > 1:
         text += ", of which this is the simplest"
     if finding.order > 1:

@@ -27,8 +27,7 @@ def evidence_markdown(evidence: Evidence, omissions: Sequence[Omission] = ()) ->
     blocks = [
         f"# {_escaped(headline(exhibit, state))}",
         f"Found by sideeye {_escaped(evidence.sideeye_version)}, which records a program's file "
-        "system calls and examines each state that a fault between them could leave. "
-        "A world is one such state.",
+        "system calls and examines each state that a fault between them could leave.",
         "\n".join(
             [
                 f"- Operation: {_code(evidence.target.operation)}",

@@ -108,7 +108,7 @@ function showOrder(order) {
   for (const ranges of [...Object.values(view.timeline.failing), view.timeline.unjudged]) {
     ranges.sort((one, other) => one[0] - other[0]);
   }
-  fillSelect(byId("lane"), ["All processes and threads", ...view.timeline.lanes.map(laneName)]);
+  fillSelect(byId("lane"), ["All processes", ...view.timeline.lanes.map(laneName)]);
   byId("filter").value = "";
   applyFilters();
   select(1);
@@ -178,14 +178,14 @@ function callRow(point) {
   return row;
 }
 
-/** A dot in the thread's own column. Beyond LANES_MAX, columns are shared and colours differ. */
+/** A dot in the thread's own column. No hue is red, which means failure. */
 function laneMarker(lane) {
   const marker = element("span", "lanes");
   marker.style.width = `${Math.min(view.timeline.lanes.length, LANES_MAX) * LANE_PX}px`;
   if (lane !== undefined) {
     const dot = element("span", "dot");
     dot.style.marginLeft = `${(lane % LANES_MAX) * LANE_PX + 1}px`;
-    dot.style.background = `hsl(${(212 + lane * 137.5) % 360} 65% 48%)`;
+    dot.style.background = `hsl(${140 + ((72 + lane * 67) % 170)} 65% 45%)`;
     marker.append(dot);
   }
   return marker;

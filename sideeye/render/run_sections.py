@@ -117,12 +117,14 @@ def _explored(report: Report) -> Iterator[Line]:
     yield line("prose", text)
     yield from (line("prose", _coverage(coverage)) for coverage in report.coverage)
     if not report.coverage:
-        yield line("prose", f"{counted(report.explored, 'world')}, {report.violations:,} failing")
+        yield line(
+            "prose", f"{counted(report.explored, 'possible state')}, {report.violations:,} failing"
+        )
 
 
 def _coverage(coverage: Coverage) -> str:
     model = f" ({coverage.filesystem})" if coverage.filesystem else ""
-    counts = [counted(coverage.worlds, "world"), f"{coverage.failing:,} failing"]
+    counts = [counted(coverage.worlds, "possible state"), f"{coverage.failing:,} failing"]
     for count, label in ((coverage.unjudged, "unjudged"), (coverage.skipped, "skipped")):
         if count:
             counts.append(f"{count:,} {label}")
@@ -141,7 +143,7 @@ def _judged(report: Report) -> Iterator[Line]:
         yield line("prose", report.checker)
     if report.way not in (None, "model"):
         because = f": {report.way_reason}" if report.way_reason else ""
-        yield line("prose", f"worlds were judged {_WAYS[report.way or 'model']}{because}")
+        yield line("prose", f"states were judged {_WAYS[report.way or 'model']}{because}")
     if not report.oracle_verified:
         yield line("prose", f"the recording is not verified: {report.oracle}")
     if report.denied:
