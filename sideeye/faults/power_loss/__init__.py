@@ -1,0 +1,1 @@
+"""Power loss: which recorded calls survive, under a model of the filesystem."""

@@ -1,0 +1,81 @@
+"""Power loss as the engine sees it: enumerate, explain, shrink and fix a recording's worlds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+from sideeye.faults.power_loss import lost_calls
+from sideeye.faults.power_loss.bits import lowest
+from sideeye.faults.power_loss.enumeration import Enumeration
+from sideeye.faults.power_loss.fix import Fix, find_fix
+from sideeye.faults.power_loss.shrink import Judge, shrink
+from sideeye.faults.power_loss.signature import signature
+from sideeye.faults.power_loss.space import Space
+from sideeye.model.define import Filesystem
+from sideeye.model.options import POWER_LOSS_WORLDS_DEFAULT
+from sideeye.model.recording import Recording
+from sideeye.model.world import LostCall, World, WorldId
+
+
+class PowerLoss:
+    """`claim_size` is the size of the output once the marker is complete."""
+
+    def __init__(
+        self, recording: Recording, filesystem: Filesystem, strict: bool, claim_size: int | None
+    ) -> None:
+        self._space = Space(recording, filesystem, strict)
+        self._claim_size = claim_size
+        self._enumeration: Enumeration | None = None
+
+    def worlds(self, budget: int = POWER_LOSS_WORLDS_DEFAULT) -> Iterator[World]:
+        self._enumeration = Enumeration(self._space, self._claim_size)
+        return self._enumeration.worlds(budget)
+
+    @property
+    def families(self) -> tuple[str, ...]:
+        """Those that the last `worlds` has covered in full."""
+        return self._enumeration.covered if self._enumeration else ()
+
+    @property
+    def partial_families(self) -> tuple[str, ...]:
+        return self._enumeration.partial if self._enumeration else ()
+
+    @property
+    def skipped(self) -> int:
+        """Candidates that were not built. Some would have repeated a world that was."""
+        return self._enumeration.skipped if self._enumeration else 0
+
+    def world(self, id: WorldId) -> World:
+        return self._space.world(self._space.survivors(id), id)
+
+    def shrink(self, id: WorldId, fails: Callable[[World], bool]) -> WorldId:
+        space = self._space
+        return space.id_of(shrink(space, space.survivors(id), Judge(space, fails)))
+
+    def lost_calls(self, id: WorldId) -> tuple[LostCall, ...]:
+        return lost_calls.lost_calls(self._space, self._space.survivors(id))
+
+    def describe(self, call: LostCall) -> str:
+        """What was lost of the call, as in "lost: its data"."""
+        return lost_calls.describe(self._space.log, call)
+
+    def find(self, point: int, lost: Sequence[LostCall]) -> WorldId | None:
+        survivors = lost_calls.find(self._space, point, lost)
+        return None if survivors is None else self._space.id_of(survivors)
+
+    def cause(self, id: WorldId) -> Hashable:
+        """The signature of the first lost call, if something later survived it."""
+        survivors = self._space.survivors(id)
+        lost = self._space.lost(survivors)
+        if not lost or not (survivors.tear or survivors.kept >> lowest(lost)):
+            return None
+        point = self._space.log.units[lowest(lost)].point
+        return signature(self._space.recording.ops[point - 1])
+
+    def fix(
+        self,
+        failing: Sequence[WorldId],
+        fails: Callable[[World], bool],
+        budget: int = POWER_LOSS_WORLDS_DEFAULT,
+    ) -> Fix:
+        return find_fix(self._space, failing, Judge(self._space, fails), self._claim_size, budget)

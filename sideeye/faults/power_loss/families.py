@@ -1,0 +1,271 @@
+"""The seven families of worlds, as groups of candidates that are counted but not listed.
+
+A call or unit can be lost at a run of crash points: from the first after it to the sync that
+forces it. A candidate is a way to lose it, at one of those points.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from sideeye.faults.power_loss.rounds import in_rounds, spread
+from sideeye.faults.power_loss.rules import SECTOR_BYTES
+from sideeye.faults.power_loss.signature import signature
+from sideeye.faults.power_loss.space import Cut, Space, Stripped
+from sideeye.faults.power_loss.units import Data, Grow, Name, Order
+
+FAMILIES = (
+    "forced only",
+    "prefixes without data",
+    "prefixes",
+    "prefixes minus one call",
+    "forced plus one call",
+    "single units",
+    "torn blocks",
+)
+
+
+class Candidate(NamedTuple):
+    """Sorted, candidates come family by family, and neighbours differ little."""
+
+    family: int
+    variant: int
+    point: int
+    subject: int
+    """The unit that it is about, or the first unit of the call."""
+    detail: int = 0
+
+
+Group = Iterator[Candidate]
+
+
+class _Subject(NamedTuple):
+    """A call or a unit, with the indexes of the first and last crash point that can lose it."""
+
+    number: int
+    first: int
+    last: int
+    kind: Hashable
+
+
+class Families:
+    def __init__(self, space: Space, claim_size: int | None) -> None:
+        self._space, self._log = space, space.log
+        recording = space.recording
+        self._points = [*self._log.syncs, recording.end]
+        self._claim = len(self._points) - 1
+        """The index of the first crash point at which success may have been claimed."""
+        if claim_size is not None:
+            first = bisect_left(self._points, claim_size, key=recording.output_size_at)
+            self._claim = min(self._claim, first)
+        numbered: dict[Hashable, int] = {}
+        self._signatures = [
+            numbered.setdefault(signature(op), len(numbered)) for op in recording.ops
+        ]
+        self._calls: list[_Subject] = []
+        self._units: list[_Subject] = []
+        for point in range(1, recording.end):
+            self._add_call(point)
+        self.sizes = [0] * len(FAMILIES)
+        """How many candidates each family has. Many give the same world."""
+        self._groups: list[Iterable[Group]] = [
+            self._forced_only(),
+            self._without_data(),
+            self._each(2, 0, self._calls),
+            self._minus_one_call(),
+            self._each(4, 0, self._calls),
+            self._single_units(),
+            self._tears(),
+        ]
+
+    def candidates(self) -> Iterator[Candidate]:
+        """Every candidate, one per group in rounds. Call it once."""
+        return in_rounds(in_rounds(self._groups))
+
+    def cut(self, candidate: Candidate) -> Cut:
+        family, variant, point, number, detail = candidate
+        if family == 0:
+            return Cut()
+        call_start, call_stop = self._call_range(number)
+        if family == 1:
+            stripped: Stripped = "data" if variant else "data and sizes"
+            return Cut(stop=call_stop, stripped=stripped)
+        if family == 2:
+            return Cut(stop=call_stop)
+        if family == 3:
+            return Cut((self._call_range(detail),), stop=call_stop)
+        if family == 4:
+            return Cut(held=((call_start, call_stop),))
+        unit = ((number, number + 1),)
+        if family == 6:
+            # With its GROW, where the model allows that, or a torn append would be invisible.
+            grows = number + 1 < call_stop and isinstance(self._log.units[number + 1], Grow)
+            return Cut(unit, (number, detail, variant % 2 == 0), stop=number + 1 + grows)
+        if variant == 0:
+            return Cut(stop=number + 1)
+        if variant == 1:
+            return Cut(unit, stop=self._log.issued(point))
+        if variant == 2:
+            return Cut(held=unit)
+        return Cut(((call_start, number),), stop=call_stop)
+
+    def _call_range(self, number: int) -> tuple[int, int]:
+        point = self._log.units[number].point
+        return self._log.starts[point], self._log.starts[point + 1]
+
+    def _add_call(self, point: int) -> None:
+        numbers = self._log.of_call(point)
+        if not numbers:
+            return
+        first, kind = bisect_left(self._points, point), self._signatures[point - 1]
+        last = first
+        for number in numbers:
+            forced_at = self._log.units[number].forced_at
+            until = min(bisect_left(self._points, forced_at), len(self._points) - 1)
+            self._units.append(_Subject(number, first, until, kind))
+            last = max(last, until)
+        self._calls.append(_Subject(numbers[0], first, last, kind))
+
+    def _forced_only(self) -> Iterable[Group]:
+        self.sizes[0] = len(self._points)
+        groups: dict[Hashable, list[int]] = {}
+        for index, point in enumerate(self._points):
+            kind = (*self._signatures[point - 1 : point], index >= self._claim)
+            groups.setdefault(kind, []).append(point)
+        return map(_forced_only_group, groups.values())
+
+    def _without_data(self) -> Iterable[Group]:
+        """A prefix that ends in a call of which nothing would be left is the one before it."""
+        with_meta, with_size = [], []
+        for call in self._calls:
+            kinds = set(map(type, self._log.units[slice(*self._call_range(call.number))]))
+            if kinds - {Data, Order}:
+                with_size.append(call)
+            if kinds - {Data, Order, Grow}:
+                with_meta.append(call)
+        return in_rounds([self._each(1, 0, with_meta), self._each(1, 1, with_size)])
+
+    def _single_units(self) -> Iterable[Group]:
+        """What would only repeat a whole call's candidate is left out."""
+        stop_after, keep_only, lose_before = [], [], []
+        for subject in self._units:
+            unit = self._log.units[subject.number]
+            start, stop = self._call_range(subject.number)
+            if stop - start > 1 and not isinstance(unit, Name):
+                keep_only.append(subject)
+                if subject.number + 1 < stop:
+                    stop_after.append(subject)
+                if isinstance(unit, Data) and subject.number > start:
+                    lose_before.append(subject)
+        variants = enumerate((stop_after, self._units, keep_only, lose_before))
+        return in_rounds([self._each(5, variant, subjects) for variant, subjects in variants])
+
+    def _tears(self) -> Iterable[Group]:
+        by_bound: list[list[_Subject]] = [[], [], []]
+        for subject in self._units:
+            if self._space.can_tear(self._points[subject.last], subject.number):
+                allocator = self._log.data(subject.number).allocated_by
+                placed_at = 0 if allocator is None else self._log.units[allocator].forced_at
+                first = max(subject.first, bisect_right(self._points, placed_at))
+                for subjects in by_bound[: len(self._tear_bounds(subject.number))]:
+                    subjects.append(subject._replace(first=first))
+        return in_rounds(
+            [
+                self._each(6, variant, by_bound[variant // 2], self._nth_bound(variant // 2))
+                for variant in range(6)
+            ]
+        )
+
+    def _tear_bounds(self, number: int) -> list[int]:
+        unit = self._log.data(number)
+        bounds = range((unit.start // SECTOR_BYTES + 1) * SECTOR_BYTES, unit.end, SECTOR_BYTES)
+        return sorted({bounds[0], bounds[len(bounds) // 2], bounds[-1]}) if bounds else []
+
+    def _nth_bound(self, index: int) -> Callable[[int], int]:
+        return lambda number: self._tear_bounds(number)[index]
+
+    def _each(
+        self,
+        family: int,
+        variant: int,
+        subjects: Sequence[_Subject],
+        detail: Callable[[int], int] = lambda _: 0,
+    ) -> Iterable[Group]:
+        """One candidate for each subject at each crash point that can lose it."""
+        groups: dict[Hashable, list[_Subject]] = {}
+        for subject in subjects:
+            self.sizes[family] += subject.last - subject.first + 1
+            kind = (
+                subject.kind,
+                type(self._log.units[subject.number]),
+                subject.last >= self._claim,
+            )
+            groups.setdefault(kind, []).append(subject)
+
+        def at_its_points(subject: _Subject) -> Group:
+            for point in self._points_between(subject.first, subject.last):
+                yield Candidate(family, variant, point, subject.number, detail(subject.number))
+
+        return (in_rounds(map(at_its_points, self._by_promise(group))) for group in groups.values())
+
+    def _minus_one_call(self) -> Iterable[Group]:
+        changes = [0] * (len(self._points) + 1)
+        positions: dict[Hashable, list[int]] = {}
+        for position, call in enumerate(self._calls):
+            changes[call.first] += 1
+            changes[call.last + 1] -= 1
+            positions.setdefault(call.kind, []).append(position)
+        self.sizes[3] = sum(count * (count - 1) // 2 for count in accumulate(changes))
+        firsts = [call.first for call in self._calls]
+
+        def overtakers(lost: _Subject) -> range:
+            """The positions of the later calls that are made while this one can be lost."""
+            after = bisect_right(self._calls, lost.number, key=lambda call: call.number)
+            return range(after, bisect_right(firsts, lost.last))
+
+        def pairs(lost: _Subject, among: list[int]) -> Iterator[Group]:
+            span = overtakers(lost)
+            low = bisect_left(among, span.start)
+            for index in spread(bisect_left(among, span.stop) - low):
+                kept = self._calls[among[low + index]]
+                yield _pair_group(
+                    lost, kept, self._points_between(kept.first, min(kept.last, lost.last))
+                )
+
+        def group(lost_calls: list[_Subject], among: list[int]) -> Group:
+            return in_rounds(in_rounds(pairs(lost, among)) for lost in self._by_promise(lost_calls))
+
+        def groups(own: list[int]) -> Iterator[Group]:
+            lost_calls, seen, scanned = [self._calls[position] for position in own], set(), 0
+            for span in map(overtakers, lost_calls):
+                for position in range(max(span.start, scanned), span.stop):
+                    if (kind := self._calls[position].kind) not in seen:
+                        seen.add(kind)
+                        yield group(lost_calls, positions[kind])
+                scanned = max(scanned, span.stop)
+
+        return in_rounds(map(groups, positions.values()))
+
+    def _by_promise(self, subjects: Sequence[_Subject]) -> Iterator[_Subject]:
+        """The one that stays losable longest, so that most is lost; the first, last and rest."""
+
+        def exposure(index: int) -> int:
+            return self._log.starts[self._points[subjects[index].last]] - subjects[index].number
+
+        for index in spread(len(subjects), max(range(len(subjects)), key=exposure)):
+            yield subjects[index]
+
+    def _points_between(self, first: int, last: int) -> Iterator[int]:
+        """The last comes first: there the most has been promised."""
+        return (self._points[last - back] for back in spread(last - first + 1))
+
+
+def _forced_only_group(points: list[int]) -> Group:
+    return (Candidate(0, 0, points[index], 0) for index in spread(len(points)))
+
+
+def _pair_group(lost: _Subject, kept: _Subject, points: Iterable[int]) -> Group:
+    return (Candidate(3, 0, point, kept.number, lost.number) for point in points)

@@ -1,0 +1,57 @@
+"""Narrow worlds: real, but only with unlucky timing."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+
+from sideeye.faults.power_loss.bits import Mask, below, mask_of, members
+from sideeye.faults.power_loss.units import Data, Name, UnitLog
+
+
+class Narrowness:
+    def __init__(self, log: UnitLog) -> None:
+        self._log = log
+        self._next_version = {
+            unit.previous: number
+            for number, unit in enumerate(log.units)
+            if isinstance(unit, Data) and unit.previous is not None and unit.inherited
+        }
+        self._rewritten = mask_of(self._next_version.keys())
+        self._rewrites = mask_of(self._next_version.values())
+        self._synced_names = mask_of(
+            [n for n, unit in enumerate(log.units) if isinstance(unit, Name) and unit.just_synced]
+        )
+        self._written_back = (0, 0)
+
+    def blamed(self, point: int, kept: Mask, lost: Mask, forced: Mask) -> Mask:
+        """The lost units that make a world narrow."""
+        return (
+            self._in_flight(point, kept, lost)
+            | self._passed_over(point, lost)
+            | self._after_middle_versions(kept, lost, forced)
+        )
+
+    def _in_flight(self, point: int, kept: Mask, lost: Mask) -> Mask:
+        """DATA that auto_da_alloc was writing when its GROW, the next unit, was committed."""
+        if self._written_back[0] != point:
+            started = [number for number, at in self._log.writeback_at.items() if at <= point]
+            self._written_back = (point, mask_of(started))
+        return self._written_back[1] & lost & (kept >> 1)
+
+    def _passed_over(self, point: int, lost: Mask) -> Mask:
+        """A just-synced file's NAME, which the next sync of anything usually takes along."""
+        returned = bisect_left(self._log.syncs, point)
+        if not returned:
+            return 0
+        return self._synced_names & lost & below(self._log.starts[self._log.syncs[returned - 1]])
+
+    def _after_middle_versions(self, kept: Mask, lost: Mask, forced: Mask) -> Mask:
+        """Writeback caught a block between two writes and never came back to it."""
+        overtaken = self._rewrites & lost & below(kept.bit_length())
+        caught = self._rewritten & kept & ~forced
+        if not overtaken or not caught:
+            return 0
+        if caught.bit_count() < overtaken.bit_count():
+            return mask_of([self._next_version[number] for number in members(caught)]) & overtaken
+        previous = [self._log.data(number).previous or 0 for number in members(overtaken)]
+        return mask_of([self._next_version[n] for n in members(mask_of(previous) & caught)])

@@ -1,0 +1,39 @@
+"""The four filesystem models, as the few rules in which they differ."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from sideeye.model.define import Filesystem
+
+BLOCK_BYTES = 4096
+SECTOR_BYTES = 512
+
+
+class Rules(Struct, frozen=True, kw_only=True):
+    journal: bool = False
+    """META and GROW need all earlier META. Without one, names are logged directory by directory:
+    a rename between two directories has two halves."""
+    size_waits_for_data: bool = False
+    auto_da_alloc: bool = False
+    directory_sync_commits: bool = False
+    transactions: bool = False
+    """Every unit follows all earlier META."""
+    fdatasync_is_fsync: bool = False
+    copy_on_write: bool = False
+    """No block is overwritten in place, so none tears."""
+    overwrites_need_space: bool = False
+
+
+RULES: dict[Filesystem, Rules] = {
+    "posix": Rules(overwrites_need_space=True),
+    "ext4": Rules(journal=True, auto_da_alloc=True, directory_sync_commits=True),
+    "xfs": Rules(journal=True, size_waits_for_data=True),
+    "btrfs": Rules(
+        size_waits_for_data=True,
+        transactions=True,
+        fdatasync_is_fsync=True,
+        copy_on_write=True,
+        overwrites_need_space=True,
+    ),
+}

@@ -1,0 +1,106 @@
+"""Shrink a failing world. Simpler means: an earlier crash point, then fewer lost units."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+
+from sideeye.faults.power_loss.bits import Mask, mask_of, members
+from sideeye.faults.power_loss.space import Space, Survivors
+from sideeye.model.world import World
+from sideeye.model.world_key import WorldKeys
+
+_TRIALS_MAX = 400
+
+
+class Judge:
+    """Asks `fails` once about equal worlds."""
+
+    def __init__(self, space: Space, fails: Callable[[World], bool]) -> None:
+        self._fails = fails
+        self._keys = WorldKeys(space.recording.initial)
+        self._answers: dict[tuple[int, int, bool], bool] = {}
+
+    def fails(self, world: World) -> bool:
+        key = (self._keys.key(world.tree), world.output_size, world.ended)
+        if key not in self._answers:
+            self._answers[key] = self._fails(world)
+        return self._answers[key]
+
+
+def shrink(space: Space, failing: Survivors, judge: Judge) -> Survivors:
+    return _Shrinker(space, failing, judge).run()
+
+
+class _Shrinker:
+    def __init__(self, space: Space, failing: Survivors, judge: Judge) -> None:
+        self._space, self._best, self._judge = space, failing, judge
+        self._trials_left = _TRIALS_MAX
+
+    def run(self) -> Survivors:
+        self._try(self._space.restoring(self._best, self._space.narrow_units(self._best)))
+        self._try(self._best._replace(tear=None))
+        before = None
+        while before != self._best:
+            before = self._best
+            self._move_earlier()
+            self._restore(self._lost_by_call())
+            self._restore([[number] for number in members(self._space.lost(self._best))])
+        self._let_write_return()
+        return self._best
+
+    def _try(self, trial: Survivors) -> bool:
+        """A finding that needs no luck is never traded for a smaller one that does."""
+        space = self._space
+        if trial == self._best:
+            return True
+        if not self._trials_left or not space.holds_tear(trial):
+            return False
+        self._trials_left -= 1
+        if space.is_narrow(trial) and not space.is_narrow(self._best):
+            return False
+        if not self._judge.fails(space.world(trial)):
+            return False
+        self._best = trial
+        return True
+
+    def _move_earlier(self) -> None:
+        """Bisect. Once nothing is lost after it, the crash point is also the shortest prefix."""
+        low = 1
+        if self._best.point > low and not self._try(self._at(self._best.point - 1)):
+            # A process crash where the first loss begins may fail although later points do not.
+            lost = self._space.lost(self._best)
+            if not lost or not self._try(
+                self._at(self._space.log.units[next(members(lost))].point)
+            ):
+                return
+        while low < self._best.point:
+            middle = (low + self._best.point) // 2
+            if not self._try(self._at(middle)):
+                low = middle + 1
+
+    def _at(self, point: int) -> Survivors:
+        issued, tear = self._space.issued(point), self._best.tear
+        tear = tear if tear and issued >> tear[0] else None
+        return self._space.losing(point, issued & ~self._best.kept, tear)
+
+    def _lost_by_call(self) -> list[list[int]]:
+        units, lost = self._space.log.units, members(self._space.lost(self._best))
+        return [list(numbers) for _, numbers in groupby(lost, lambda n: units[n].point)]
+
+    def _restore(self, parts: Sequence[Sequence[int]]) -> None:
+        """All of them, or else each half in the same way."""
+        if not self._trials_left:
+            return
+        units: Mask = mask_of([number for part in parts for number in part])
+        if not self._try(self._space.restoring(self._best, units)) and len(parts) > 1:
+            self._restore(parts[: len(parts) // 2])
+            self._restore(parts[len(parts) // 2 :])
+
+    def _let_write_return(self) -> None:
+        """A crash in a synchronous write that is all on disk is plainer just after it."""
+        space, (point, kept, tear) = self._space, self._best
+        start = space.log.starts[point]
+        own = space.issued(point) >> start
+        if own and kept >> start == own and not space.graph.forced(point + 1) & ~kept:
+            self._try(Survivors(point + 1, kept, tear))

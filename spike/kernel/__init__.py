@@ -1,0 +1,1 @@
+"""Check the power-loss models against real filesystems."""
