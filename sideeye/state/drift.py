@@ -80,6 +80,13 @@ class Comparison:
             raise unreadable(self._root, self._path, error) from error
         return self.drift
 
+    def entry_matches(self, name: bytes) -> bool:
+        """Compare one entry of the top directory, and all below it."""
+        self._path = name
+        is_file = stat.S_ISREG(os.lstat(name, dir_fd=self._root_fd).st_mode)
+        serves = self._entry(self._root_fd, name, is_file, self._tree[ROOT].entries[name])
+        return serves and not (self.drift.strays or self.drift.differing)
+
     def differing_paths(self) -> list[bytes]:
         """On either side, all that differs and all that lies below a stray."""
         paths = {path for inode in self.drift.differing for path in self._tree.paths(inode)}

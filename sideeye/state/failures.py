@@ -66,3 +66,11 @@ def corrupted(path: str, what: str) -> Refused:
         f"stored data is corrupted: {what}, in {shown(path)}",
         "check that disk, and that nothing else writes there; then run again",
     )
+
+
+def replaced_by_symlink(path: str) -> Refused:
+    return refuse(
+        Reason.STATE_REWRITE_FAILED,
+        f"{shown(path)} was replaced by a symlink, which is not followed",
+        "choose a state directory that the commands leave a directory, such as the one above it",
+    )

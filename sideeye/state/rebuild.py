@@ -81,8 +81,8 @@ class Move:
                 for entry in self._only_in(self._new, self._old, candidates):
                     if entry[1] not in self.created:
                         self._attach_subtree(entry)
-                for self._path in self._parked.values():
-                    remove(self._cursor.root_fd, self._path, self._path)
+                for parked in self._parked.values():
+                    remove(self._cursor.root_fd, parked, parked)
                 self._update(candidates.difference(self.created) | self._touched)
         except OSError as error:
             raise unwritable(self._root, self._path, error) from error

@@ -7,12 +7,10 @@ import os
 from contextlib import suppress
 
 from sideeye.model.options import Limits
-from sideeye.model.refusal import Reason, refuse
-from sideeye.model.text import shown
 from sideeye.model.tree import ROOT, InodeId, Kind, Tree
 from sideeye.state import libc
 from sideeye.state.drift import Comparison, Drift
-from sideeye.state.failures import unreadable, unwritable
+from sideeye.state.failures import replaced_by_symlink, unreadable, unwritable
 from sideeye.state.handles import Descriptor, open_real_directory
 from sideeye.state.mounts import Mounts
 from sideeye.state.order import Order
@@ -126,12 +124,7 @@ class Site:
             root = Descriptor(self._open_or_replace() if create else open_real_directory(self.path))
         except OSError as error:
             if error.errno == errno.ELOOP:
-                raise refuse(
-                    Reason.STATE_REWRITE_FAILED,
-                    f"{shown(error.filename)} was replaced by a symlink, which is not followed",
-                    "choose a state directory that the commands leave a directory, such as the "
-                    "one above it",
-                ) from error
+                raise replaced_by_symlink(error.filename) from error
             if create or error.errno not in (errno.ENOENT, errno.ENOTDIR):
                 raise unwritable(self.path, b"", error) from error
             raise
