@@ -152,7 +152,7 @@ class Archive:
         items = 3 * limits.entries + (limits.ops if self._kind == "recording" else 0)
         if size > limits.case_bytes + 200 * items + limits.state_bytes // 256:
             raise refuse(
-                Reason.STATE_TREE_TOO_LARGE,
+                Reason.DEFINE_INVALID,
                 f"{name} in {self.subject} unpacks to {size:,} bytes, more than the limits allow",
                 f"if you trust the file, pass --limit case_bytes={size}",
             )

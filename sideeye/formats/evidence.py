@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from typing import Any
 
 from sideeye.formats.case import fingerprint, stored_command
 from sideeye.formats.documents import converted, parse_document, refuse_later_version
+from sideeye.formats.files import read_limited, shown_path
 from sideeye.model.case import Case
+from sideeye.model.define import AnyPath
 from sideeye.model.evidence import (
     EVIDENCE_VERSION,
     CheckerResult,
@@ -17,12 +20,13 @@ from sideeye.model.evidence import (
     Target,
 )
 from sideeye.model.finding import Finding, RecoveryResult
+from sideeye.model.options import Limits
 from sideeye.model.report import CONTRACT_VERSION
 from sideeye.model.text import decoded, pasteable
 from sideeye.model.version import VERSION
 from sideeye.model.violation import Rule
 
-SCHEMA = "sideeye/evidence"
+_SCHEMA = "sideeye/evidence"
 _DIAGNOSTIC_BYTES_MAX = 400
 
 
@@ -74,16 +78,27 @@ def evidence_of(
 
 
 def parse_evidence(data: bytes, subject: str) -> Evidence:
-    fields = parse_document(data, subject, SCHEMA)
-    version = fields.get("evidence_version")
-    refuse_later_version(version, EVIDENCE_VERSION, "evidence_version", subject)
-    return converted(fields, Evidence, subject)
+    return _evidence(parse_document(data, subject, _SCHEMA), subject)
+
+
+def read_evidence_file(path: AnyPath, limits: Limits) -> Evidence | None:
+    """None when the file is a case."""
+    subject = f"the file {shown_path(path)}"
+    data = read_limited(path, "case", limits, "case_bytes")
+    fields = parse_document(data, subject, "sideeye/case", _SCHEMA)
+    return _evidence(fields, subject) if fields["schema"] == _SCHEMA else None
 
 
 def belongs_to(evidence: Evidence, case: Case) -> bool:
     if evidence.case_fingerprint is None:
         return evidence.crash_point == case.point
     return evidence.case_fingerprint == fingerprint(case)
+
+
+def _evidence(fields: dict[str, Any], subject: str) -> Evidence:
+    version = fields.get("evidence_version")
+    refuse_later_version(version, EVIDENCE_VERSION, "evidence_version", subject)
+    return converted(fields, Evidence, subject)
 
 
 def _checker_failed(finding: Finding) -> bool:

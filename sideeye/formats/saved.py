@@ -16,14 +16,13 @@ from sideeye.formats.case import dump_case, fingerprint, parse_case, read_case
 from sideeye.formats.documents import dump_document, valid_unicode
 from sideeye.formats.evidence import belongs_to, evidence_of, parse_evidence
 from sideeye.formats.files import cause, open_regular, read_limited, require_within, shown_path
-from sideeye.formats.streamed import sync_directory
 from sideeye.model.case import Case, Omission, SavedStates
 from sideeye.model.define import AnyPath
 from sideeye.model.evidence import Evidence, ExhibitName
 from sideeye.model.finding import Finding
 from sideeye.model.options import Limits
 from sideeye.model.refusal import Reason, refuse
-from sideeye.state.durable import write_file
+from sideeye.state.durable import sync_directory, write_file
 
 if TYPE_CHECKING:
     # Imported where first needed: zipfile and the manifest's types would slow every PASS.

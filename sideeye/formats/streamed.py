@@ -7,6 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
+from sideeye.state.durable import sync_directory
+from sideeye.state.handles import fresh_name
+
 TEMPORARY_PREFIX = ".sideeye-partial-"
 
 
@@ -14,7 +17,7 @@ TEMPORARY_PREFIX = ".sideeye-partial-"
 def streamed_file(path: str, mode: int = 0o666) -> Iterator[BinaryIO]:
     """`path` appears, whole and synced, only when the block ends without an exception."""
     directory = os.path.dirname(path) or "."
-    temporary = os.path.join(directory, TEMPORARY_PREFIX + os.urandom(8).hex())
+    temporary = os.path.join(directory, fresh_name(TEMPORARY_PREFIX))
     try:
         with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             yield file
@@ -26,11 +29,3 @@ def streamed_file(path: str, mode: int = 0o666) -> Iterator[BinaryIO]:
             os.unlink(temporary)
         raise
     sync_directory(directory)
-
-
-def sync_directory(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
