@@ -7,6 +7,7 @@ import select
 import subprocess
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 
 from sideeye.model.command import Launch, Outcome
 from sideeye.model.options import Limits
@@ -37,13 +38,14 @@ class Executor:
 
     def run(self, launch: Launch, *, timeout_s: float) -> Outcome:
         reaper = self._reaper
-        with (
-            Capture(self._output_bytes, keep_end=False) as stdout,
-            Capture(self._output_bytes, keep_end=True) as stderr,
-            reaper.listening(),
-        ):
+        with reaper.listening(), ExitStack() as pipes:
             started = time.monotonic()
-            reaper.expect(self._spawn(launch, stdout.write_fd, stderr.write_fd))
+            try:
+                stdout = pipes.enter_context(Capture(self._output_bytes, keep_end=False))
+                stderr = pipes.enter_context(Capture(self._output_bytes, keep_end=True))
+                reaper.expect(self._spawn(launch, stdout.write_fd, stderr.write_fd))
+            except OSError as error:
+                raise unstartable(launch, error) from None
             try:
                 populated = self._follow(stdout, stderr, started + timeout_s, self._first_ended)
                 seconds, timed_out = time.monotonic() - started, reaper.status is None
@@ -87,16 +89,13 @@ class Executor:
 
     def _spawn(self, launch: Launch, stdout: int, stderr: int) -> int:
         path = self._locate(launch)
+        stdin = os.open(launch.stdin or os.devnull, os.O_RDONLY | os.O_NOCTTY)
         try:
-            stdin = os.open(launch.stdin or os.devnull, os.O_RDONLY | os.O_NOCTTY)
-            try:
-                if path is None:
-                    return _fork_function(launch, stdin, stdout, stderr)
-                return self._exec(path, launch, stdin, stdout, stderr)
-            finally:
-                os.close(stdin)
-        except OSError as error:
-            raise unstartable(launch, error) from None
+            if path is None:
+                return _fork_function(launch, stdin, stdout, stderr)
+            return self._exec(path, launch, stdin, stdout, stderr)
+        finally:
+            os.close(stdin)
 
     def _locate(self, launch: Launch) -> str | None:
         if callable(launch.program):

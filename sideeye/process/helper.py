@@ -56,12 +56,13 @@ class Helper:
 
     def send(self, request: object) -> None:
         """Never blocks, so the two sides cannot both be stuck in a send."""
-        self._requests.send(request, block=False)
+        if self._guardian is not None:
+            self._requests.send(request, block=False)
 
     def receive(self) -> Any:
         """The next reply. Raises what the request raised, or Refused if the helper has died."""
         wait_for_any([self])
-        if not self._requests.has_message:
+        if self._guardian is None or not self._requests.has_message:
             raise self._death()
         reply = self._requests.receive()
         if isinstance(reply, Failure):
@@ -71,6 +72,11 @@ class Helper:
     def call(self, request: object) -> Any:
         self.send(request)
         return self.receive()
+
+    def interrupt(self) -> None:
+        """From any thread: kill the helper, so that a `receive` under way ends."""
+        with suppress(OSError):  # Its own thread has just closed it.
+            self._ask_to_stop()
 
     def _fork(self, original: signals.SignalState) -> None:
         with ExitStack() as theirs:
