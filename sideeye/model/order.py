@@ -86,8 +86,8 @@ class Divergence(Struct, frozen=True):
 
 
 def divergence(recording: Recording, point: int, live: Sequence[Op]) -> Divergence | None:
-    """Hold a live run's ops, up to and including its faulted one, to the recording's."""
-    expected = [(at, op) for at, op in enumerate(recording.ops[:point], 1) if _is_held(op)]
+    """Hold the ops that a live run made before its fault to the recording's before `point`."""
+    expected = [(at, op) for at, op in enumerate(recording.ops[: point - 1], 1) if _is_held(op)]
     seen = [op for op in live if _is_held(op)]
     recorded_paths, live_paths = named_paths(recording.ops), named_paths(live)
 
@@ -115,7 +115,4 @@ def is_unknown(path: bytes, initial: Tree, named: set[bytes]) -> bool:
 
 
 def _is_held(op: Op) -> bool:
-    # A mkdir that has not run yet shows no errno, so it is held only if it made something.
-    if op.kind is OpKind.MKDIR:
-        return op.errno != EEXIST and bool(op.effects)
-    return op.kind not in SYNC_KINDS
+    return op.kind not in SYNC_KINDS and (op.kind is not OpKind.MKDIR or op.errno != EEXIST)

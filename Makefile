@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+C_SOURCES := $(wildcard csrc/*.c)
+C_WARNINGS := -Wall -Wextra -Werror
+
+.PHONY: install demo test lint bench clean
+
+install: $(VENV)/.installed
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml setup.py $(wildcard csrc/*) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-for-tests: requirements-dev.txt $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --requirement requirements-dev.txt
+	touch $@
+
+# The demo exits 1 when it finds its planted bug, which is success here.
+demo: install
+	@$(BIN)/sideeye demo; test $$? -eq 1
+
+test: $(VENV)/.installed-for-tests
+	$(BIN)/python -m pytest --numprocesses auto --dist worksteal $(TESTS)
+
+lint: $(VENV)/.installed-for-tests
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	for compiler in $(CC) aarch64-linux-gnu-gcc; do for source in $(C_SOURCES); do \
+		$$compiler $(C_WARNINGS) -O2 -c $$source -o /dev/null || exit 1; done; done
+
+bench: install
+	$(BIN)/python -m spike.bench $(BENCH)
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info
+	find sideeye -name '*.so' -delete

@@ -1,0 +1,73 @@
+"""Sort failing worlds by cause. Each group becomes one finding."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from msgspec import Struct
+
+from sideeye.engine.live import Judged
+from sideeye.engine.order import Order
+from sideeye.model.define import Fault
+from sideeye.model.violation import Rule, Violation
+
+_DAMAGE_RULES = (Rule.MISSING, Rule.HYBRID, Rule.REWRITTEN)
+
+
+class Group(Struct):
+    lead: Violation
+    """What the finding is about; its worlds may have further violations."""
+    members: list[Judged]
+
+
+def subject_of(violation: Violation) -> Hashable:
+    """Equal for violations that tell of the same harm."""
+    if violation.rule in _DAMAGE_RULES:
+        return violation.path
+    return violation.rule, violation.path if violation.rule is Rule.LOST else None
+
+
+def grouped(
+    order: Order, fault: Fault, failing: Sequence[Judged], fixed: set[bytes]
+) -> list[Group]:
+    if fault == "crash":
+        return _by_window(order, failing, fixed)
+    groups: dict[Hashable, Group] = {}
+    for judged in sorted(failing, key=lambda judged: judged.narrow):
+        lead = judged.judgement.violations[0]
+        key = (subject_of(lead), judged.judgement.claimed and lead.path is None)
+        groups.setdefault(key, Group(lead, [])).members.append(judged)
+    return list(groups.values())
+
+
+def _by_window(order: Order, failing: Sequence[Judged], fixed: set[bytes]) -> list[Group]:
+    """A world starts a window when it has a harm that the world before it did not have."""
+    groups: dict[Hashable, Group] = {}
+    open_windows: dict[Hashable, Group] = {}
+    last_point = -1
+    for judged in failing:
+        point, violations = judged.id.point, judged.judgement.violations
+        if point != last_point + 1:
+            open_windows = {}
+        by_path = [v for v in violations if v.path is not None]
+        harms = {subject_of(v): v for v in reversed(by_path or violations)}
+        fresh = [v for subject, v in harms.items() if subject not in open_windows]
+        if fresh:
+            lead = fresh[-1]
+            key = subject_of(lead), _opening_call(order, point, fixed) if not by_path else None
+            group = groups.setdefault(key, Group(lead, []))
+        else:
+            group = open_windows[subject_of(violations[0])]
+        group.members.append(judged)
+        open_windows = {s: open_windows.get(s, group) for s in map(subject_of, violations)}
+        last_point = point
+    return list(groups.values())
+
+
+def _opening_call(order: Order, point: int, fixed: set[bytes]) -> Hashable:
+    """A check names no path, so its windows are told apart by the call that opens them."""
+    if point == 1:
+        return None
+    op = order.recording.ops[point - 2]
+    name = op.paths[-1].rpartition(b"/")[2]
+    return op.kind, name.translate(None, b"0123456789") if name in fixed else None

@@ -1,0 +1,86 @@
+"""One verdict from the reports of all shards."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+
+from msgspec.structs import replace
+
+from sideeye.engine.conclusion import failed, summed, unjudged_notes
+from sideeye.engine.recordings import OTHER_SHARDS
+from sideeye.engine.run import reported
+from sideeye.model.define import FAULTS
+from sideeye.model.finding import Finding
+from sideeye.model.refusal import Reason, Refused, refuse
+from sideeye.model.report import Report, Verdict, merged_verdict
+from sideeye.model.text import counted, listed, shown
+
+
+def merge(reports: Sequence[Report]) -> Report:
+    return reported(lambda _: _merged(_in_order(reports)))
+
+
+def _in_order(reports: Sequence[Report]) -> list[Report]:
+    by_index: dict[int, Report] = {}
+    first = reports[0].shard if reports else None
+    for number, report in enumerate(reports, 1):
+        if report.shard is None or first is None:
+            why = f" ({shown(report.message)})" if report.message else ""
+            raise _refusal(f"report {number} is not that of a shard that ran{why}")
+        if (report.shard.identity, report.shard.count) != (first.identity, first.count):
+            raise _refusal(f"report {number} is of another recording, define or number of shards")
+        if by_index.setdefault(report.shard.index, report) is not report:
+            raise _refusal(f"shard {report.shard.index}/{first.count} was given twice")
+    if first is None:
+        raise _refusal("no report was given")
+    if missing := [f"{k}/{first.count}" for k in range(1, first.count + 1) if k not in by_index]:
+        raise _refusal(f"no report was given for shard {listed(missing)}")
+    return [by_index[index] for index in range(1, first.count + 1)]
+
+
+def _refusal(message: str) -> Refused:
+    step = "merge one report from each of `explore --recording FILE --shard K/N`, K from 1 to N"
+    return refuse(Reason.DEFINE_INVALID, message, step)
+
+
+def _merged(reports: Sequence[Report]) -> Report:
+    verdict = merged_verdict(report.verdict for report in reports)
+    base = next(report for report in reports if report.verdict is verdict)
+    parts = [each for report in reports for each in report.coverage]
+    coverage = summed(parts)
+    stale = {OTHER_SHARDS, *unjudged_notes(parts)}
+    untested = (text for report in reports for text in report.not_tested if text not in stale)
+    orders = max(report.orders_explored or 0 for report in reports)
+    explored = sum(each.worlds for each in coverage) + orders
+    merged = replace(
+        base,
+        shard=None,
+        coverage=coverage,
+        explored=explored,
+        violations=sum(each.failing for each in coverage),
+        checker=f"passed the controls in {counted(len(reports), 'shard')}"
+        if all(report.checker_worlds for report in reports)
+        else base.checker,
+        checker_worlds=explored if all(report.checker_worlds for report in reports) else None,
+        oracle_verified=all(report.oracle_verified for report in reports),
+        not_tested=tuple(dict.fromkeys((*unjudged_notes(coverage), *untested))),
+        warnings=tuple(dict.fromkeys(text for report in reports for text in report.warnings)),
+    )
+    if verdict is not Verdict.FAIL:
+        return merged
+    by_check = next((r.checker_earliest for r in reports if r.checker_earliest), None)
+    return failed(merged, _joined(f for report in reports for f in report.findings), by_check)
+
+
+def _joined(findings: Iterable[Finding]) -> list[Finding]:
+    """A window that the cut between two shards went through is one finding again."""
+    joined: dict[Hashable, Finding] = {}
+    for finding in sorted(findings, key=lambda f: (f.order, FAULTS.index(f.fault))):
+        harm = finding.violation if finding.violation == "not_durable" else finding.subject
+        cause = finding.diagnosis.name if finding.diagnosis and harm.startswith("(") else None
+        key = (finding.fault, finding.order, harm, cause)
+        if (first := joined.setdefault(key, finding)) is not finding:
+            points = (*first.window, *finding.window)
+            worlds = first.worlds + finding.worlds
+            joined[key] = replace(first, window=(min(points), max(points)), worlds=worlds)
+    return list(joined.values())

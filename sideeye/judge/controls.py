@@ -1,0 +1,163 @@
+"""The controls: a view or check must accept the healthy states and be seen to reject junk."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from sideeye.judge.answers import (
+    Answer,
+    Answers,
+    Commands,
+    ask,
+    difference,
+    ending,
+    ending_with_words,
+)
+from sideeye.judge.file_rules import changed_values
+from sideeye.model.command import Launch
+from sideeye.model.content import Content
+from sideeye.model.recording import Recording
+from sideeye.model.refusal import Reason, Refused, refuse
+from sideeye.model.tree import Kind, Tree
+
+if TYPE_CHECKING:
+    from sideeye.workers.worker import Worker
+
+_JUNK = {
+    Kind.FILE: Content.of(b"\xfe\x01 junk written by a sideeye control \x00\xff\n"),
+    Kind.SYMLINK: Content.of(b"sideeye-control-leads-nowhere"),
+}
+_NOT_RUN_STATUSES = (126, 127)
+_REBUILT = (
+    "It sees a rebuilt state, in which inode numbers and ctimes are new: it must not rely on them"
+)
+
+
+class Corruption(Struct, frozen=True):
+    """One of the corrupted states that a control may use."""
+
+    of_final: bool
+    everything: bool
+    """Otherwise only what the operation changes, which is far cheaper in a large state."""
+
+    def world(self, recording: Recording) -> tuple[Tree, bytes] | None:
+        """The tree and the output so far; None if there is nothing to corrupt."""
+        initial, final = recording.initial, recording.final
+        tree = final if self.of_final else initial
+        paths = None if self.everything else changed_values(initial, final)
+        junk = corrupted(tree, paths)
+        return None if junk is tree else (junk, recording.outcome.stdout if self.of_final else b"")
+
+
+def corrupted(tree: Tree, paths: Iterable[bytes] | None = None) -> Tree:
+    """Junk in every file, and every symlink left dangling; or only those among `paths`."""
+    inodes = [i for _, i, _ in tree.walk()] if paths is None else [tree.find(p) for p in paths]
+    for inode in inodes:
+        if inode is not None and (junk := _JUNK.get(tree[inode].kind)):
+            tree = tree.edit(inode, content=junk)
+    return tree
+
+
+def accept_initial(commands: Commands, worker: Worker, tree: Tree, timeout_s: float) -> Answers:
+    answers = commands.ask(worker, tree, b"", timeout_s)
+    _require_success(answers, "before", Reason.CHECKER_REJECTS_INITIAL_STATE)
+    _require_repeat(commands, answers, worker, tree, b"", timeout_s)
+    return answers
+
+
+def accept_final(
+    commands: Commands, worker: Worker, recording: Recording, timeout_s: float
+) -> Answers:
+    tree, output = recording.final, recording.outcome.stdout
+    answers = commands.ask(worker, tree, output, timeout_s)
+    _require_success(answers, "after", Reason.BASELINE_VIOLATES_INVARIANT)
+    _require_repeat(commands, answers, worker, tree, output, timeout_s)
+    return answers
+
+
+def reject_junk(
+    launch: Launch,
+    worker: Worker,
+    recording: Recording,
+    healthy: Iterable[Answers],
+    timeout_s: float,
+) -> Corruption:
+    """The corruption that the command rejects."""
+    known = {answers.view.digest for answers in healthy if answers.view}
+    last = None
+    for corruption, (tree, output) in _corrupted_worlds(recording):
+        last = ask(launch, worker, tree, output, timeout_s)
+        if _rejects(last, known if launch.role == "view" else None):
+            return corruption
+    raise _not_falsified(launch.role, last)
+
+
+def _corrupted_worlds(recording: Recording) -> Iterator[tuple[Corruption, tuple[Tree, bytes]]]:
+    for everything in (False, True):
+        for of_final in (False, True):
+            corruption = Corruption(of_final, everything)
+            if world := corruption.world(recording):
+                yield corruption, world
+
+
+def _rejects(answer: Answer, known_views: set[bytes] | None) -> bool:
+    if answer.timed_out or answer.exit_code in (None, 126):
+        return False
+    return not answer.succeeded or (known_views is not None and answer.digest not in known_views)
+
+
+def _not_falsified(role: str, last: Answer | None) -> Refused:
+    reason = Reason.CHECKER_NOT_FALSIFIED
+    if last is None:
+        return refuse(
+            reason,
+            f"the state holds no file or symlink to corrupt, so the {role} was never seen to fail",
+            "let setup create the files that the operation works on",
+        )
+    if not last.succeeded:
+        return refuse(
+            reason,
+            f"with junk in every file the {role} {ending(last)}, which is not a rejection",
+            f"make the {role} exit with a status from 1 to 125 when the state is damaged",
+        )
+    did = "printed the same" if role == "view" else "exited with status 0"
+    return refuse(
+        reason,
+        f"the {role} {did} with junk in every file of the state, so it would accept any world",
+        f"make the {role} read the state in $SIDEEYE_STATE_DIR and fail on what is wrong there; "
+        "in a script, `set -e` keeps an early failure from being ignored",
+    )
+
+
+def _require_success(answers: Answers, when: str, reason: Reason) -> None:
+    for role, answer in answers.given.items():
+        if answer.succeeded:
+            continue
+        message = f"on the healthy state {when} the operation, the {role} "
+        message += ending_with_words(answer)
+        if answer.timed_out:
+            step = f"make the {role} end by itself, or raise --check-timeout"
+            raise refuse(Reason.CHILD_TIMED_OUT, message, step)
+        if answer.exit_code in _NOT_RUN_STATUSES:
+            raise refuse(reason, message, f"correct the command that the {role} could not run")
+        step = f"make the {role} accept both the old and the new state. {_REBUILT}"
+        raise refuse(reason, message, step)
+
+
+def _require_repeat(
+    commands: Commands, first: Answers, worker: Worker, tree: Tree, output: bytes, timeout_s: float
+) -> None:
+    if commands.view is None or first.view is None:
+        return
+    second = ask(commands.view, worker, tree, output, timeout_s)
+    if second.gist != first.view.gist:
+        then = difference(first.view, second) if second.succeeded else f"then it {ending(second)}"
+        raise refuse(
+            Reason.VIEW_NOT_REPEATABLE,
+            f"the view gave two different answers on one state: {then}",
+            "leave times, pids and random order out of what the view prints (sort it), "
+            "or use a check instead",
+        )

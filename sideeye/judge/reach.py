@@ -1,0 +1,89 @@
+"""What the judges can see of a recording: a PASS needs something that could have failed."""
+
+from __future__ import annotations
+
+from sideeye.judge.file_rules import FileRules
+from sideeye.model.op import OpKind
+from sideeye.model.recording import Recording
+from sideeye.model.refusal import Reason, refuse
+from sideeye.model.resolve import Plan
+from sideeye.model.text import listed, shown
+
+_HARMLESS_KINDS = frozenset(
+    {
+        OpKind.FSYNC,
+        OpKind.SYNC,
+        OpKind.MKDIR,
+        OpKind.CHMOD,
+        OpKind.CHOWN,
+        OpKind.XATTR,
+        OpKind.UTIME,
+    }
+)
+
+
+def is_judged(plan: Plan, recording: Recording, path: bytes) -> bool:
+    """Whether the built-in rule holds this path to its old or new value."""
+    return (
+        plan.builtin
+        and bool(path)
+        and not plan.is_scratch(path)
+        and recording.initial.find(path) is not None
+        and recording.final.find(path) is not None
+    )
+
+
+def touched_paths(plan: Plan, recording: Recording, rules: FileRules) -> set[bytes]:
+    """The judged paths that changed, that an op named, or that lie under a renamed directory."""
+    named = set(rules.changed)
+    moved: set[bytes] = set()
+    for op in recording.ops:
+        if not op.errno and op.kind not in _HARMLESS_KINDS:
+            named.update(op.paths)
+            if op.kind in (OpKind.RENAME, OpKind.EXCHANGE):
+                moved.update(op.paths)
+    for top in moved:
+        named.update(path for path, _, _ in recording.initial.walk(top))
+    return {path for path in named if is_judged(plan, recording, path)}
+
+
+def require_a_change(plan: Plan, recording: Recording) -> None:
+    if not any(op.effects for op in recording.ops):
+        outside = sorted(recording.outside_changes)
+        raise refuse(
+            Reason.NOTHING_COULD_FAIL,
+            f"the operation changed nothing in {shown(plan.state)}"
+            + (f"; it did change {listed(outside)}" if outside else ""),
+            "point the state at the directory that the operation writes to, and let setup "
+            "give it something to do",
+        )
+
+
+def require_something_to_fail(
+    plan: Plan, recording: Recording, rules: FileRules, claim_size: int | None
+) -> None:
+    reason = Reason.NOTHING_COULD_FAIL
+    require_a_change(plan, recording)
+    if "check" in plan.programs or "view" in plan.programs:
+        return
+    if not plan.builtin:
+        message = "builtin is false and there is no check or view, so nothing judges a world"
+        raise refuse(reason, message, "declare a check or a view, or remove builtin = false")
+    if rules.moved or touched_paths(plan, recording, rules):
+        return
+    if rules.changed and _claim_can_be_broken(plan, recording, claim_size):
+        return
+    changed = listed(rules.changed) if rules.changed else "scratch or temporary files"
+    raise refuse(
+        reason,
+        f"the operation only creates or removes {changed}, and the built-in rule judges files "
+        "that exist both before and after",
+        "let setup create the data that the operation replaces, or declare a check or a view "
+        "that says what a sound state is",
+    )
+
+
+def _claim_can_be_broken(plan: Plan, recording: Recording, claim_size: int | None) -> bool:
+    if plan.faults != ("crash",):
+        return claim_size is not None or plan.define.durable
+    return claim_size is not None and recording.ops[-1].output_size >= claim_size

@@ -1,0 +1,65 @@
+"""Judge a live world, whose bytes may rightly differ from the recording's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sideeye.judge.answers import Answers
+from sideeye.judge.judges import Judgement
+from sideeye.model.refusal import Reason, Refusal
+from sideeye.model.text import shown
+from sideeye.model.tree import Tree
+from sideeye.model.violation import Rule, Violation
+
+
+class Ending(Struct, frozen=True):
+    """How one unfaulted run ended."""
+
+    tree: Tree
+    answers: Answers | None
+    """None if the view was not asked."""
+
+
+def is_doubtful(judgement: Judgement) -> bool:
+    """Whether a further recording could explain a violation away."""
+    return any(v.unknown_value or v.rule is Rule.NOT_DURABLE for v in judgement.violations)
+
+
+def believed(judgement: Judgement, own: Ending, others: Sequence[Ending]) -> Judgement:
+    """Drop the violations that are about a value, or a name, that varies between runs.
+
+    One of `others` must be later than the live run: two runs in one second agree on the time.
+    """
+    kept = tuple(v for v in judgement.violations if not _varies(v, own, others))
+    if len(kept) == len(judgement.violations):
+        return judgement
+    check = judgement.answers.check
+    if kept or (check is not None and check.succeeded):
+        return replace(judgement, violations=kept)
+    path = judgement.violations[0].path
+    subject = "the view" if path is None else shown(path)
+    unjudged = Refusal(
+        Reason.WORLDS_UNJUDGED,
+        f"{subject} differs from run to run, so a live run's value cannot be told from damage",
+        "declare a check that decides whether the state is sound, or pin what varies "
+        "(the clock, a random seed)",
+    )
+    return replace(judgement, violations=(), unjudged=unjudged)
+
+
+def _varies(violation: Violation, own: Ending, others: Sequence[Ending]) -> bool:
+    if violation.path is None:
+        views = {e.answers.view.digest for e in (own, *others) if e.answers and e.answers.view}
+        return violation.unknown_value and len(views) > 1
+    mine = own.tree.at(violation.path)
+    for other in others:
+        theirs = other.tree.at(violation.path)
+        if mine is None or theirs is None:
+            if mine is not theirs:
+                return True
+        elif violation.unknown_value and not mine.same_value(theirs):
+            return True
+    return False
