@@ -101,7 +101,8 @@ def _not_beside(what: str, directory: str, path: AnyPath) -> Refused:
 def _pointing_at(found: Evidence, path: AnyPath) -> Evidence:
     """The paths in a bundle's evidence are those of the machine that made it."""
     where = os.fspath(path)
-    case, replay = decoded(where), pasteable(["sideeye", "replay", where])
+    case = decoded(where)
+    replay = "-" if found.replay == "-" else pasteable(["sideeye", "replay", where])
     finding = found.finding and replace(found.finding, case=case, replay=replay, evidence=None)
     return replace(found, case=case, replay=replay, finding=finding)
 

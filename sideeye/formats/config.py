@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import FieldInfo
 
 from sideeye.formats.config_keys import SECTIONS
-from sideeye.formats.config_text import ConfigText, Key
+from sideeye.formats.config_text import ODD_SPACE, ConfigText, Key
 from sideeye.formats.files import read_limited
 from sideeye.model.define import AnyPath, Define
 from sideeye.model.options import Limits
@@ -43,6 +43,7 @@ def read_config(path: AnyPath, limits: Limits) -> Define:
             values[field] = _path(text, field, values[field], directory)
     for field in COMMAND_KEYS:
         if field in values:
+            _refuse_odd_space(text, field, values[field])
             values[field] = anchored(_with_home(values[field]), directory)
     values["expected_status"] = int(values.get("expected_status", 0))
     values["env"] = {name: str(value) for name, value in values.get("env", {}).items()}
@@ -139,6 +140,16 @@ def _path(text: ConfigText, field: str, path: str, directory: str) -> str:
             "write ~ for the home directory, or ./$ for a name that starts with $",
         )
     return str(Path(directory, _home_expanded(path)))
+
+
+def _refuse_odd_space(text: ConfigText, field: str, command: str | tuple[str, ...]) -> None:
+    """Pasted from a web page, it looks as if it separated two words, and does not."""
+    if isinstance(command, str) and (odd := ODD_SPACE.search(command)):
+        raise text.invalid(
+            _KEYS[field],
+            f"{field} holds the invisible character U+{ord(odd[0]):04X}",
+            "replace it with a plain space; if it is meant, write the command as an array",
+        )
 
 
 def _with_home(command: str | tuple[str, ...]) -> str | tuple[str, ...]:

@@ -18,7 +18,7 @@ Key = tuple[str, ...]
 
 _CANDIDATE_LINES_MAX = 20
 _CURLY_QUOTES = re.compile("[\u2018\u2019\u201c-\u201e]")
-_ODD_SPACE = re.compile("[\u00a0\u2000-\u200b\u202f\u3000\ufeff]")
+ODD_SPACE = re.compile("[\u00a0\u2000-\u200b\u202f\u3000\ufeff]")
 
 
 class ConfigText:
@@ -81,8 +81,10 @@ def _holds(table: object, key: Key) -> bool:
 def _cure(message: str, line: str) -> str:
     if _CURLY_QUOTES.search(line):
         return 'use straight quotes (") in place of the typographic ones'
-    if odd := _ODD_SPACE.search(line):
+    if odd := ODD_SPACE.search(line):
         return f"replace the invisible character U+{ord(odd[0]):04X} with a plain space"
+    if line.startswith("```"):
+        return "remove the Markdown fence around the config"
     if "\r" in line:
         return "save the file with LF or CRLF line ends"
     if "overwrite" in message or "twice" in message:

@@ -152,6 +152,8 @@ def test_a_program_beside_the_config_runs_and_keeps_its_shell_warning(read, tmp_
         ('check\u00a0= "x"', 5, "not valid TOML", "U+00A0"),
         ('check = "grep \\d"', 5, "not valid TOML", "single quotes"),
         ('check = [\n"check",\n2]', 5, "array of strings", "check = "),
+        ('check = "notes\u00a0verify"', 5, "U+00A0", "array"),
+        ("```", 5, "not valid TOML", "Markdown fence"),
         ('check = ""', 5, "not empty", "check = "),
         ('check = " "', 5, "check is empty", "leave the key out"),
         ("check = []", 5, "not empty", "check = "),
