@@ -1,0 +1,1 @@
+"""The subcommands. Each imports the engine only when it runs, so that help stays quick."""

@@ -1,0 +1,82 @@
+"""`sideeye evidence`, `checkout` and `bundle`: hand a finding to someone else."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from sideeye.cli import console
+from sideeye.cli.command import Flag, command
+from sideeye.cli.option_flags import LIMIT_FLAG, limits_from
+from sideeye.cli.values import DIRECTORY, FILE, SIZE
+from sideeye.model.case import Omission
+from sideeye.model.text import counted, shown
+
+_CASE = click.Argument(["case"], type=FILE, metavar="CASE")
+
+
+@command(_CASE, LIMIT_FLAG, example="sideeye evidence .sideeye/cases/000001.json > bug.md")
+def evidence(case: str, **values: Any) -> int:
+    """Print a case or bundle as Markdown for a bug report."""
+    from sideeye.engine import handover
+    from sideeye.render.markdown import evidence_markdown
+
+    return console.deliver(evidence_markdown(*handover.evidence(case, limits_from(values))))
+
+
+@command(
+    _CASE,
+    click.Argument(["directory"], type=DIRECTORY, metavar="DIR"),
+    LIMIT_FLAG,
+    example="sideeye checkout .sideeye/cases/000001.json ./crashed",
+)
+def checkout(case: str, directory: str, **values: Any) -> int:
+    """Write the crashed state of a case into a new directory."""
+    from sideeye.engine import handover
+
+    omissions = handover.checkout(case, directory, limits_from(values))
+    console.out(f"Wrote the crashed state to {shown(directory)}\n" + _missing(omissions))
+    return 0
+
+
+@command(
+    _CASE,
+    Flag("-o", "--output", type=FILE, required=True, help="The archive to write."),
+    Flag(
+        "--budget",
+        "--max-size",
+        "budget_bytes",
+        type=SIZE,
+        default="16MiB",
+        help="Drop the largest untouched files until it fits. Default: 16MiB.",
+    ),
+    LIMIT_FLAG,
+    example="sideeye bundle .sideeye/cases/000001.json -o bug.zip",
+)
+def bundle(case: str, output: str, budget_bytes: int, **values: Any) -> int:
+    """Pack a case, its evidence and its states into one archive.
+
+    evidence, checkout and replay --stored open it on any machine.
+    """
+    from sideeye.engine import handover
+
+    bundled = handover.bundle(case, output, budget_bytes, limits_from(values))
+    size = counted(bundled.size, "byte")
+    console.out(f"Wrote {shown(output)} ({size})\n" + _missing(bundled.omissions))
+    console.note("warning: a bundle holds the bytes of the state; look before you share it")
+    return 0
+
+
+def _missing(omissions: Sequence[Omission]) -> str:
+    if not omissions:
+        return ""
+    rows = [
+        f"  {shown(omission.path)} ({counted(omission.size, 'byte')}, "
+        f"sha256 {shown(omission.sha256)})\n"
+        for omission in omissions
+    ]
+    return f"Missing, to meet the bundle's size budget: {counted(len(rows), 'file')}\n" + "".join(
+        rows
+    )
