@@ -7,7 +7,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sideeye.model.refusal import Reason, refuse
+from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.process.linux import signal_on_parent_death
 
 PARENT_DIED = signal.SIGRTMAX - 1
@@ -15,6 +15,11 @@ PARENT_DIED = signal.SIGRTMAX - 1
 
 # Taken as early as we can: the parent may go while the config is still being read.
 _at_import = (os.getpid(), os.getppid())
+
+
+def is_orphaned(error: BaseException) -> bool:
+    """Whoever carries on after a refusal must let this one through."""
+    return isinstance(error, Refused) and error.refusal.reason is Reason.PARENT_EXITED
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from typing import Any
 from sideeye.model.options import Limits
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.text import shown
+from sideeye.process.orphan import is_orphaned
 from sideeye.state.store import Store
 from sideeye.workers.batch import Batch, Done
 from sideeye.workers.dask_link import ROSTER_AGE_S, Call, DaskLink
@@ -103,6 +104,8 @@ class _ClusterCrew:
         roster = self._link.roster()
         tickets.update(ticket for ticket, call in self._out.items() if call.address not in roster)
         replies = [(ticket, self._reply(self._out.pop(ticket))) for ticket in tickets]
+        if any(reply for _, reply in replies):
+            self._losses = 0
         return [(ticket, None if reply is None else reply[0]) for ticket, reply in replies]
 
     def on_each(self, item: Any) -> list[Any]:
@@ -118,9 +121,16 @@ class _ClusterCrew:
         roster = self._link.roster()
         for address in self._admitted.keys() - roster.keys():
             self._lose(address)
+        for address in self._rejected.keys() - roster.keys():
+            del self._rejected[address]
         joined = sorted(roster.keys() - self._admitted.keys() - self._rejected.keys())
-        starts = [self._link.start(address, self._settings, self._blob) for address in joined]
-        passing = self._passing(list(filter(None, starts)), None)
+        starts = []
+        for address in joined:
+            if call := self._link.start(address, self._settings, self._blob):
+                starts.append(call)
+            else:
+                self._rejected[address] = f"the recording could not be sent to {shown(address)}"
+        passing = self._passing(starts, None)
         for item, expected in self._trials:
             passing = self._passing(self._try_on(passing, item), expected)
         self._admitted.update((address, roster[address]) for address in passing)
@@ -135,10 +145,10 @@ class _ClusterCrew:
         for call in calls:
             try:
                 results = self._results(call)
-            except Refused as refused:
-                if not self._has_begun or refused.refusal.reason is Reason.PARENT_EXITED:
+            except Exception as error:
+                if not self._has_begun or is_orphaned(error):
                     raise
-                self._rejected[call.address] = refused.refusal.message
+                self._rejected[call.address] = shown(str(error))
                 continue
             if results is None:
                 self._rejected[call.address] = f"{shown(call.address)} left during its controls"
@@ -167,7 +177,7 @@ class _ClusterCrew:
         if self._losses > _LOSSES_PER_WORKER_MAX * self._workers_most:
             raise refuse(
                 Reason.CHILD_WAIT_FAILED,
-                f"{self._losses} Dask workers died, the last of them {shown(address)}",
+                f"{self._losses} Dask workers died in a row, the last of them {shown(address)}",
                 "see their logs: a check may be running them out of memory",
             )
 

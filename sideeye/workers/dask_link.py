@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import pickle
 import time
@@ -61,11 +62,16 @@ class DaskLink:
 
     def close(self) -> None:
         """Whatever fails here, the remote workers stop when they see their lease end."""
+        workers = sorted(self._leases.keys() & self._roster.keys())
         try:
-            if self._leases and self._client.status == "running":
+            if workers and self._client.status == "running":
                 with suppress(Exception):
                     self._client.run(
-                        self._close, self._token, on_error="ignore", callback_timeout=_CLOSE_WAIT_S
+                        self._close,
+                        self._token,
+                        workers=workers,
+                        on_error="ignore",
+                        callback_timeout=_CLOSE_WAIT_S,
                     )
         finally:
             with suppress(Exception):
@@ -86,7 +92,7 @@ class DaskLink:
                 (lease,) = self._client.scatter(
                     [blob], workers=[address], hash=False, direct=False, timeout=2
                 )
-            except (OSError, *_timeouts()):
+            except (OSError, asyncio.TimeoutError):
                 return None
         self._leases[address] = lease
         # As bytes, since Dask may take a string that is a key for the value under it.
@@ -117,7 +123,7 @@ class DaskLink:
         timeout_s = ROSTER_AGE_S
         while call.address in self.roster():
             try:
-                with self._talking(), suppress(*_timeouts()):
+                with self._talking(), suppress(TimeoutError, asyncio.TimeoutError):
                     data: bytes | str = call.future.result(timeout=timeout_s)
                     return data
             except (CancelledError, KilledWorker):
@@ -146,13 +152,6 @@ class DaskLink:
             ) from error
 
 
-def _timeouts() -> tuple[type[Exception], ...]:
-    """Two classes before Python 3.11."""
-    import asyncio
-
-    return TimeoutError, asyncio.TimeoutError
-
-
 def _entry_points() -> tuple[Callable[..., bytes | str], Callable[[str], Any]]:
     """Local functions travel by value, so they can run, and complain, where sideeye is missing."""
     wanted = VERSION
@@ -168,7 +167,6 @@ def _entry_points() -> tuple[Callable[..., bytes | str], Callable[[str], Any]]:
         return remote.answer(*arguments)
 
     async def sideeye_close(token: str) -> None:
-        import asyncio
         import sys
 
         if remote := sys.modules.get("sideeye.workers.remote"):

@@ -16,6 +16,7 @@ from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.text import shown
 from sideeye.process import linux
 from sideeye.process.helper import Helper
+from sideeye.process.orphan import is_orphaned
 
 _CLONE_NEWNS = 0x00020000
 _CLONE_NEWUSER = 0x10000000
@@ -48,7 +49,7 @@ def namespaces_unavailable(private_network: bool = False) -> str | None:
         with Helper("the trial of namespaces", lambda: attempt) as helper:
             helper.call(None)
     except Refused as refused:
-        if refused.refusal.reason is Reason.PARENT_EXITED:
+        if is_orphaned(refused):
             raise
         return refused.refusal.message
     return None

@@ -100,9 +100,8 @@ def worker_on_copy(state: str, directory: str, limits: Limits, private_network: 
         namespaces.make_privately(state)
     namespaces.bind(copy, state)
     _enter_cwd_again()
-    site = Site(copy, store, limits, seen_at=os.path.realpath(state))
     runner = HelperRunner(limits, private_network) if private_network else DirectRunner(limits)
-    return Worker(site, store, state, OutputFile(directory), runner)
+    return Worker(Site(copy, store, limits), store, state, OutputFile(directory), runner)
 
 
 def _enter_cwd_again() -> None:

@@ -9,6 +9,7 @@ import pytest
 from sideeye.model.options import Limits
 from sideeye.model.refusal import Reason, Refused, refuse
 from tests.process.support import DAEMON, PATIENCE_S, host, is_gone, pid_in
+from tests.support.needs import need_program, need_root
 from tests.workers.support import world
 
 pytestmark = pytest.mark.usefixtures("namespaces")
@@ -187,3 +188,16 @@ def test_operations_are_recorded_side_by_side(place):
     with place.pool(task) as pool:
         assert dict(pool.map(range(4))) == {n: (b"%d" % n, b"deep\nvalue\n") for n in range(4)}
     assert place.is_untouched()
+
+
+def test_a_mount_that_a_check_makes_in_the_state_is_refused_and_left_alone(place):
+    need_root()
+    need_program("mount")
+    outside = place.directory / "outside"
+    outside.mkdir()
+    (outside / "kept").write_text("kept")
+    with place.pool(lambda worker, program: place.judge(worker, 1, program), 1) as pool:
+        assert pool.on_each("mount --bind outside state/deep")[0].succeeded
+        with pytest.raises(Refused, match="mount"):
+            pool.on_each("true")
+    assert (outside / "kept").read_text() == "kept"
