@@ -1,0 +1,1 @@
+"""A second recorder, built on strace, and its comparison with the supervisor."""
