@@ -25,7 +25,7 @@ from sideeye.model.refusal import Reason, refuse
 from sideeye.state.durable import sync_directory, write_file
 
 if TYPE_CHECKING:
-    # Imported where first needed: zipfile and the manifest's types would slow every PASS.
+    # Imported where first needed: zipfile and the manifest's types would slow every replay.
     from sideeye.formats.archive import Archive
 
 _CASE_NAME = re.compile(r"([0-9]{6,})\.json")

@@ -237,3 +237,22 @@ def test_the_files_of_whoever_saved_it_become_the_readers(path):
     with open_saved(path, LIMITS) as opened:
         owners = [opened.states.crashed.at(name).uid for name in (b"a/file", b"b")]
     assert owners == [path.stat().st_uid, 77]
+
+
+def test_chunks_that_no_file_uses_count_against_the_limits(path):
+    def pad(manifest):
+        manifest["chunks"] += [[manifest["chunks"][0][0], 65536, 1]] * 10
+
+    limits = Limits(state_bytes=1000, recorded_bytes=0)
+    assert read_all(path, limits)
+    edit_manifest(path, pad)
+    assert "--limit state_bytes=" in refusal_of(read_all, path, limits).next_step
+
+
+def test_a_compression_whose_output_cannot_be_bounded_is_refused(path):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_BZIP2) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data, zipfile.ZIP_STORED if name == "data" else None)
+    assert "packed by another program" in refusal_of(read_all, path).message

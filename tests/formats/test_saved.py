@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from sideeye.formats.manifest import name_bytes, name_text
 from sideeye.formats.saved import open_saved
+from sideeye.formats.streamed import TEMPORARY_PREFIX
 from sideeye.model.content import BLOCK_SIZE, EMPTY
 from sideeye.model.refusal import Reason
 from sideeye.model.tree import ROOT, Inode, Kind, Tree
@@ -178,3 +179,11 @@ def test_no_case_is_written_unless_all_the_rest_was(tmp_path, blocked):
     (tmp_path / blocked / f"000001.{suffix}" / "in the way").mkdir(parents=True)
     assert "cannot save the case" in refusal_of(save, tmp_path, states_with({})).message
     assert os.listdir(tmp_path / "cases") == []
+
+
+def test_states_are_private_and_an_interrupted_save_is_cleared_away(tmp_path):
+    (tmp_path / "states").mkdir()
+    (tmp_path / "states" / f"{TEMPORARY_PREFIX}0a1b").write_bytes(b"PK")
+    save(tmp_path, states_with({}))
+    assert os.listdir(tmp_path / "states") == ["000001.zip"]
+    assert (tmp_path / "states/000001.zip").stat().st_mode & 0o077 == 0
