@@ -69,7 +69,7 @@ def return_arrivals(record: Record) -> list[Kept]:
     Returns what had taken their places and was moved aside.
     """
     kept = []
-    for path in reversed(record.arrivals()):
+    for path in reversed(record.files(ARRIVAL_PREFIX)):
         snapshot = Snapshot(path)
         outside = os.fsdecode(snapshot.header.path)
         try:

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
+from msgspec.structs import replace
+
 from sideeye.model.options import Limits
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.text import pasteable, shown
@@ -52,30 +54,25 @@ def custody(
     state = resolve_state(state, state_under)
     held = Custody(state, choose_work(work, project, state))
     try:
-        held.begin(limits, command_line)
-        yield held
-    except BaseException as error:
-        _end(held, error)
-        raise
-    _end(held, None)
-
-
-def _end(held: Custody, error: BaseException | None) -> None:
-    try:
         try:
+            held.begin(limits, command_line)
+            yield held
+        finally:
             held.end()
-        except KeyboardInterrupt as stop:
-            # A stop signal is raised once, and every step of the ending can be repeated.
-            error = stop
-            held.end()
+    except BaseException as error:
+        # A stop signal is raised once, maybe within `end`, whose every step can be repeated.
+        held.end()
+        failure = held.failure
+        if failure is None:
             raise
-    except Refused as failure:
-        if isinstance(error, KeyboardInterrupt):
+        if not isinstance(error, Exception):
             raise error from failure
         if isinstance(error, Refused) and error.refusal.message not in failure.refusal.message:
             message = f"{error.refusal.message}; then {failure.refusal.message}"
-            raise refuse(failure.refusal.reason, message, failure.refusal.next_step) from error
-        raise
+            failure = Refused(replace(failure.refusal, message=message))
+        raise failure from error
+    if held.failure is not None:
+        raise held.failure
 
 
 class Custody:
@@ -89,6 +86,8 @@ class Custody:
         self.scratch = name_scratch(work)
         self.warnings: list[str] = []
         """Known once the custody has begun."""
+        self.failure: Refused | None = None
+        """What went wrong in giving the state back."""
         self._header = Header(os.fsencode(state))
         self._work_lock: Lock | None = None
         self._record: Record | None = None
@@ -137,10 +136,10 @@ class Custody:
         if at_stake:
             record.make_lasting()
         self._owes_restore = True
+        self.site.break_outside_links(self.found)
 
     def end(self) -> None:
         """Undo as much as `begin` did. The record stays only if the state could not be put back."""
-        failure = None
         if self._work_lock is not None:
             # First, since the restore may need the room.
             remove_scratch(self.work, self.state)
@@ -148,14 +147,12 @@ class Custody:
             try:
                 self._put_back(self._record)
             except Refused as refused:
-                failure = refused
+                self.failure = refused
             self._record.lock.release()
             self._record = None
         if self._work_lock is not None:
             self._work_lock.release()
             self._work_lock = None
-        if failure is not None:
-            raise failure
 
     def _take_locks(self, command_line: str) -> Record:
         home = first_usable(homes(), self.state)

@@ -13,12 +13,12 @@ from sideeye.model.tree import Tree
 from sideeye.state import libc
 from sideeye.state.arrivals import return_arrivals
 from sideeye.state.aside import Kept, copy_aside
-from sideeye.state.drift import Drift
 from sideeye.state.failures import below, unreadable
-from sideeye.state.guards import cannot_put_back, require_restorable
+from sideeye.state.guards import require_restorable
+from sideeye.state.outside_links import hold_links
 from sideeye.state.pack import Pack
 from sideeye.state.reading import walk
-from sideeye.state.records import Record
+from sideeye.state.records import LINK_PREFIX, Record
 from sideeye.state.scan import Scan
 from sideeye.state.site import Site
 from sideeye.state.store import Store
@@ -56,11 +56,14 @@ class GuardedSite(Site):
         with self._open(create=True) as fd:
             scan = Scan(self.path, fd, pack, self._limits, visit=visit, force=False)
             found = scan.run()
-        for inode in scan.linked_outside:
-            why = "has a hard link outside the state"
-            raise cannot_put_back(self.path, found.paths(inode)[0], why)
-        self._known = found, Drift()
+            hold_links(self._record, self.path, fd, found, scan.linked_outside)
+        self._know(found, scan.linked_outside)
         return found
+
+    def break_outside_links(self, found: Tree) -> None:
+        """Before any command runs, once the snapshot is safe."""
+        if self._record.files(LINK_PREFIX):
+            super().show(found)
 
     def show(self, tree: Tree, *, stable_order: bool = False, atimes: bool = False) -> None:
         if self.has_arrivals:

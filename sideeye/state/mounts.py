@@ -14,10 +14,10 @@ MOUNT_TABLE = "/proc/self/mountinfo"
 
 
 class Mounts:
-    """Watches for mounts below a directory, which may be seen at several paths."""
+    """Watches for mounts below a directory, or below a bind mount of it such as a worker has."""
 
-    def __init__(self, *directories: str) -> None:
-        self._prefixes = tuple(os.fsencode(directory) + b"/" for directory in directories)
+    def __init__(self, directory: str) -> None:
+        self._directory = os.fsencode(directory)
         self._table: Descriptor | None = None
         self._poller = select.poll()
         self._reader_pid = 0
@@ -36,7 +36,7 @@ class Mounts:
         try:
             self._table = Descriptor(os.open(MOUNT_TABLE, os.O_RDONLY))
             with open(self._table.fd, "rb", closefd=False) as file:
-                points = [_unescaped(line.split(b" ")[4]) for line in file]
+                mounts = [tuple(map(_unescaped, line.split(b" ")[3:5])) for line in file]
         except OSError as error:
             raise refuse(
                 Reason.STATE_UNSNAPSHOTABLE,
@@ -46,8 +46,18 @@ class Mounts:
             ) from error
         self._poller = select.poll()
         self._poller.register(self._table.fd, select.POLLPRI)
-        self._inside = sorted({point for point in points if point.startswith(self._prefixes)})
+        views = [self._directory, *(point for root, point in mounts if self._is_view(root, point))]
+        prefixes = tuple(view + b"/" for view in views)
+        self._inside = sorted({point for _, point in mounts if point.startswith(prefixes)})
         self._reader_pid = os.getpid()
+
+    def _is_view(self, root: bytes, point: bytes) -> bool:
+        # The name is compared first, since a stat of an unrelated network mount may hang.
+        try:
+            named_alike = os.path.basename(root) == os.path.basename(self._directory)
+            return named_alike and os.path.samefile(point, self._directory)
+        except OSError:
+            return False
 
 
 def mounted_inside(paths: list[bytes]) -> Refused:

@@ -4,6 +4,7 @@ holder       the lock, naming the run and the state
 snapshot     the state as it was found; synced before anything is changed
 empty        instead, when it was found empty; nothing is at stake, so it is not synced
 arrival-*    something that the operation moved in, until it is returned
+link-*       a found file that has a hard link outside the state
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ from sideeye.state.snapshot import Snapshot
 SNAPSHOT = "snapshot"
 EMPTY_SNAPSHOT = "empty"
 ARRIVAL_PREFIX = "arrival-"
+LINK_PREFIX = "link-"
 _RECORDS = "restore"
 
 
@@ -58,16 +60,16 @@ class Record:
     def has(self, name: str) -> bool:
         return os.path.lexists(self.path(name))
 
-    def arrivals(self) -> list[str]:
-        """Their paths, oldest first."""
+    def files(self, prefix: str) -> list[str]:
+        """Their paths, in name order."""
         try:
             names = sorted(os.listdir(self.directory))
         except FileNotFoundError:
             return []
-        return [self.path(name) for name in names if name.startswith(ARRIVAL_PREFIX)]
+        return [self.path(name) for name in names if name.startswith(prefix)]
 
     def is_at_stake(self) -> bool:
-        return self.has(SNAPSHOT) or bool(self.arrivals())
+        return self.has(SNAPSHOT) or bool(self.files(ARRIVAL_PREFIX))
 
     def is_for(self, state: str) -> bool:
         return os.path.basename(self.directory) == _key(state)

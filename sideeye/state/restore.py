@@ -16,6 +16,7 @@ from sideeye.state.durable import sync_directory, sync_tree
 from sideeye.state.failures import unwritable
 from sideeye.state.guards import is_inside
 from sideeye.state.handles import Descriptor, open_real_directory
+from sideeye.state.outside_links import give_links_back
 from sideeye.state.records import EMPTY_SNAPSHOT, SNAPSHOT, Record, registry, require_not_running
 from sideeye.state.site import Site
 from sideeye.state.snapshot import Header, Snapshot
@@ -70,7 +71,7 @@ def restore(state: str) -> Restored:
 
 def _restore_from(record: Record, state: str) -> Restored:
     snapshot = _load(record)
-    had_arrivals = bool(record.arrivals())
+    was_at_stake = record.is_at_stake()
     kept = return_arrivals(record)
     if snapshot is not None:
         header, found = snapshot
@@ -85,7 +86,7 @@ def _restore_from(record: Record, state: str) -> Restored:
             kept.insert(0, copies)
         put_back(record, site, header, found)
     if not kept:
-        return Restored(state, snapshot is not None or had_arrivals)
+        return Restored(state, snapshot is not None or was_at_stake)
     elsewhere = (os.path.join(os.fsencode(k.place), path) for k in kept[1:] for path in k.paths)
     return Restored(state, True, kept[0].place, (*kept[0].paths, *elsewhere))
 
@@ -124,6 +125,7 @@ def put_back(record: Record, site: Site, header: Header, found: Tree) -> None:
             remove_made(site.path, os.fsdecode(header.first_made))
         elif record.has(SNAPSHOT):
             with Descriptor(open_real_directory(site.path)) as fd:
+                give_links_back(record, fd, found)
                 sync_tree(fd, found)
             # A command may have removed the directory, so that its name is new.
             with suppress(PermissionError):

@@ -22,14 +22,11 @@ from sideeye.state.watch import Watch
 
 
 class Site:
-    def __init__(
-        self, path: str, store: Store, limits: Limits, *, seen_at: str | None = None
-    ) -> None:
-        """`seen_at` is a bind mount of the directory, below which commands could mount too."""
+    def __init__(self, path: str, store: Store, limits: Limits) -> None:
         parent, name = os.path.split(os.path.abspath(path))
         self.path = os.path.join(os.path.realpath(parent), name)
         self._store, self._limits = store, limits
-        self._mounts = Mounts(self.path, seen_at or self.path)
+        self._mounts = Mounts(self.path)
         self._order = Order(self.path)
         self._began_ns = libc.file_clock_ns()
         self._identity: tuple[int, int] | None = None
@@ -111,11 +108,14 @@ class Site:
             scan = Scan(self.path, fd, self._store.pack, self._limits, like, visit=visit)
             tree = scan.run()
         self._store.pack.verify()
-        # The next show gives these inodes of their own, so no command changes the outside file.
-        drift = Drift()
-        drift.suspects = {inode: set() for inode in scan.linked_outside}
-        self._known = tree, drift
+        self._know(tree, scan.linked_outside)
         return tree
+
+    def _know(self, tree: Tree, linked_outside: list[InodeId]) -> None:
+        # The next show makes these afresh, so that no command changes the outside file.
+        drift = Drift()
+        drift.suspects = {inode: set() for inode in linked_outside}
+        self._known = tree, drift
 
     def _open(self, *, create: bool = False) -> Descriptor:
         """Without `create`, a directory that is gone raises the OSError that says so."""
