@@ -1,0 +1,59 @@
+/* What Python calls. setup.py gives this file to cffi, so it has no preprocessor lines. */
+
+/* An inode of the state as the run finds it. */
+struct sideeye_inode {
+    uint64_t device;
+    uint64_t number;
+    int64_t id;
+    int64_t names;
+};
+
+struct sideeye_options {
+    /* Report every path that the command names. No inodes are given then. */
+    bool footprint;
+    bool deny_io_uring;
+    bool deny_reflink;
+    double timeout_s;
+    double grace_s;
+    int64_t ops_max;
+    int64_t data_bytes_max;
+
+    /* Ops are numbered from 1, and 0 is none. */
+    int64_t kill_before;
+    int64_t inject_at;
+    int inject_errno;
+    bool inject_lasting;
+    int64_t inject_short_bytes;
+    bool overwrites_need_space;
+    /* Ascending, ended by 0. */
+    const int64_t *pause_at;
+
+    const struct sideeye_inode *inodes;
+    int64_t inode_count;
+    int64_t next_id;
+    /* The absolute paths of the state's directories, each ended by NUL, the root first. */
+    const char *directories;
+    int64_t directory_count;
+    /* For files that end with the run. */
+    const char *scratch;
+
+    int journal_fd;
+    int data_fd;
+    /* Gets a byte whenever the journal has grown. */
+    int doorbell_fd;
+    /* Gives a byte for each `waiting` record once the host has dealt with it. */
+    int answer_fd;
+    /* The command's stdout, and where it is passed on. */
+    int output_fd;
+    int forward_fd;
+};
+
+/* In the supervisor: tie it to its parent's life and prepare for tracing. Returns an errno. */
+int sideeye_become_supervisor(int parent);
+
+/* In the command's process, once it is traced. Returns an errno. */
+int sideeye_install_filter(const struct sideeye_options *options);
+
+/* Trace `child`, write a byte to `release_fd`, and return when every tracee is dead. SIGTERM ends
+ * the run early. Returns 0, or the errno of a failure to write the journal. */
+int sideeye_supervise(const struct sideeye_options *options, int child, int release_fd);

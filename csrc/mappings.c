@@ -1,0 +1,227 @@
+/* Which files are mapped shared, and where.
+ *
+ * A mapping is listed by address, whichever process made it: children inherit it there, and a false
+ * match only costs a comparison. /proc/PID/maps settles what needs to be exact. */
+#include "supervisor.h"
+
+#include <inttypes.h>
+
+struct mapping {
+    struct mapping *next;
+    uint64_t address, length;
+    int64_t offset;
+    bool writable, seen;
+    /* O_PATH. It also keeps the inode's number from being used again. */
+    int fd;
+    struct stat status;
+    /* While the mapping is writable and its file is in the state. */
+    struct shadow *shadow;
+};
+
+/* A shared mapping as the kernel lists it. */
+struct area {
+    uint64_t start, end, offset, number;
+    bool writable;
+};
+
+static struct mapping *mappings;
+static bool sweep_due;
+
+static bool overlaps(const struct mapping *mapping, uint64_t address, uint64_t length)
+{
+    return address < mapping->address + mapping->length && mapping->address < address + length;
+}
+
+bool mappings_overlap(uint64_t address, uint64_t length)
+{
+    const struct mapping *mapping = mappings;
+    while (mapping && !overlaps(mapping, address, length))
+        mapping = mapping->next;
+    return mapping;
+}
+
+static int64_t current_id(struct mapping *mapping)
+{
+    return fstat(mapping->fd, &mapping->status) == 0 ? inode_id(&mapping->status) : NO_ID;
+}
+
+static void watch(struct mapping *mapping, int64_t id)
+{
+    struct shadow *former = mapping->shadow;
+    if (!mapping->writable || id == NO_ID)
+        return;
+    mapping->shadow = shadow_of(mapping->fd, &mapping->status, id);
+    shadow_cover(mapping->shadow, mapping->offset, mapping->offset + (int64_t)mapping->length);
+    if (former)
+        shadow_drop(former);
+}
+
+/* Mappings of outside files are listed too, since a file may be moved in while it is mapped. */
+void mappings_add(int fd, uint64_t address, uint64_t length, int64_t offset, bool writable)
+{
+    uint64_t page = (uint64_t)getpagesize();
+    struct mapping *mapping = resized(NULL, sizeof *mapping);
+    *mapping = (struct mapping){.next = mappings, .address = address, .offset = offset};
+    mapping->length = (length + page - 1) / page * page;
+    mapping->writable = writable;
+    mapping->fd = open(fd_path(fd), O_PATH);
+    if (mapping->fd < 0)
+        fail("keep a mapped file open");
+    mappings = mapping;
+    watch(mapping, current_id(mapping));
+}
+
+void mappings_allow_writes(uint64_t address, uint64_t length)
+{
+    for (struct mapping *mapping = mappings; mapping; mapping = mapping->next) {
+        if (!mapping->writable && overlaps(mapping, address, length)) {
+            mapping->writable = true;
+            watch(mapping, current_id(mapping));
+        }
+    }
+}
+
+void mappings_arrived(const struct stat *status, int64_t id)
+{
+    for (struct mapping *mapping = mappings; mapping; mapping = mapping->next) {
+        if (mapping->status.st_ino == status->st_ino && mapping->status.st_dev == status->st_dev)
+            watch(mapping, id);
+    }
+}
+
+static FILE *open_maps(const struct task *task)
+{
+    int fd = open_proc(task->tid, "maps", O_RDONLY);
+    return fd < 0 ? NULL : fdopen(fd, "r");
+}
+
+/* Closes `maps` after the last one. */
+static bool next_area(FILE *maps, struct area *area)
+{
+    char access[5];
+    while (maps
+           && fscanf(maps, "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %*s %" SCNu64 "%*[^\n]",
+                     &area->start, &area->end, access, &area->offset, &area->number) == 5) {
+        area->writable = access[1] == 'w';
+        if (access[3] == 's')
+            return true;
+    }
+    if (maps)
+        fclose(maps);
+    return false;
+}
+
+/* Devices are not compared: btrfs gives one to stat and another to /proc. */
+static bool is_part_of(const struct area *area, const struct mapping *mapping)
+{
+    return area->number == mapping->status.st_ino
+           && overlaps(mapping, area->start, area->end - area->start);
+}
+
+static struct mapping *mapping_of(const struct area *area)
+{
+    struct mapping *mapping = mappings;
+    while (mapping && !is_part_of(area, mapping))
+        mapping = mapping->next;
+    return mapping;
+}
+
+/* After mremap. */
+void mappings_move(const struct task *task, uint64_t address)
+{
+    struct area area;
+    for (FILE *maps = open_maps(task); next_area(maps, &area);) {
+        const struct mapping *old = mappings;
+        while (old && old->status.st_ino != area.number)
+            old = old->next;
+        if (old && area.start <= address && address < area.end)
+            mappings_add(old->fd, area.start, area.end - area.start, (int64_t)area.offset,
+                         area.writable);
+    }
+    sweep_due = true;
+}
+
+static int64_t visit_synced(const struct task *task, bool journal, bool failed)
+{
+    uint64_t start = task->call.args[0], length = task->call.args[1], page = (uint64_t)getpagesize();
+    uint64_t end = start + (length + page - 1) / page * page;
+    int64_t first = NO_ID;
+    struct area area;
+    for (FILE *maps = mappings_overlap(start, length) ? open_maps(task) : NULL;
+         next_area(maps, &area);) {
+        struct mapping *mapping = area.start < end && start < area.end ? mapping_of(&area) : NULL;
+        int64_t id = mapping ? current_id(mapping) : NO_ID;
+        first = first == NO_ID ? id : first;
+        if (id != NO_ID && journal && failed)
+            RECORD(R_SYNC_FAILED, NUMBER(id));
+        else if (id != NO_ID && journal)
+            RECORD(R_SYNCED, NUMBER(id), TEXT("data"),
+                   NUMBER(area.offset + GREATER(start, area.start) - area.start),
+                   NUMBER(area.offset + LESSER(end, area.end) - area.start));
+    }
+    return first;
+}
+
+/* The first state file in the range of the task's msync, or NO_ID. */
+int64_t mappings_first_synced(const struct task *task)
+{
+    return visit_synced(task, false, false);
+}
+
+void mappings_journal_sync(const struct task *task, bool failed)
+{
+    visit_synced(task, true, failed);
+}
+
+/* A state file that the task can store to, or NO_ID. */
+int64_t mappings_writable_by(const struct task *task)
+{
+    int64_t found = NO_ID;
+    struct area area;
+    for (FILE *maps = mappings ? open_maps(task) : NULL; next_area(maps, &area);) {
+        struct mapping *mapping = area.writable ? mapping_of(&area) : NULL;
+        if (mapping && inode_has_name(&mapping->status))
+            found = current_id(mapping);
+    }
+    return found;
+}
+
+void mappings_may_have_gone(void)
+{
+    sweep_due = mappings;
+}
+
+/* Any live thread shows its process's mappings. A leader that has exited shows none. */
+static void mark_mappings_in_use(void)
+{
+    pid_t done = 0;
+    for (const struct task *task = tasks; task; task = task->next) {
+        struct area area;
+        for (FILE *maps = task->pid == done ? NULL : open_maps(task); next_area(maps, &area);) {
+            for (struct mapping *mapping = mappings; mapping; mapping = mapping->next)
+                mapping->seen |= is_part_of(&area, mapping);
+            done = task->pid;
+        }
+    }
+}
+
+/* Forget what nobody maps any more. A shadow stays until it has been compared once more. */
+void mappings_sweep(void)
+{
+    if (!sweep_due)
+        return;
+    sweep_due = false;
+    mark_mappings_in_use();
+    for (struct mapping **link = &mappings, *mapping; (mapping = *link);) {
+        if (mapping->seen) {
+            mapping->seen = false;
+            link = &mapping->next;
+            continue;
+        }
+        *link = mapping->next;
+        if (mapping->shadow)
+            shadow_drop(mapping->shadow);
+        close_fd(&mapping->fd);
+        free(mapping);
+    }
+}

@@ -1,0 +1,117 @@
+/* Number the ops, and put each into the journal after its effects. */
+#include "supervisor.h"
+
+static int64_t ops_done;
+/* Stores that are found once every tracee is dead go to the task that was seen last. */
+static pid_t last_pid, last_tid;
+
+/* Outside the state, a place is known by its absolute path. */
+static const char *name_of(const struct place *place, char path[2 * PATH_MAX])
+{
+    bool outside = place->directory == NO_ID && place->inode != ROOT_ID;
+    if (outside && (place->directory_fd >= 0 || (place->inode == NO_ID && place->fd >= 0)))
+        return place_path(place, path);
+    return place->directory == NO_ID ? "" : place->name;
+}
+
+static void journal_call(const struct call *call, const char *syscall, int error, int64_t time_ns)
+{
+    char path[2 * PATH_MAX], new_path[2 * PATH_MAX];
+    const char *name = name_of(&call->first, path), *new_name = name_of(&call->second, new_path);
+    RECORD(R_CALL, TEXT(call->kind), TEXT(syscall), NUMBER(last_pid), NUMBER(last_tid),
+           NUMBER(error), NUMBER(call->output_size), NUMBER(time_ns), FLAG(call->injected),
+           NUMBER(call->first.directory), NAME(name), NUMBER(call->first.inode),
+           NUMBER(call->second.directory), NAME(new_name), NUMBER(call->second.inode));
+}
+
+/* False if the run ends in front of this op. */
+static bool reach_point(struct call *call, const char *syscall)
+{
+    call->output_size = output_drain();
+    if (ops_done + 1 == options->kill_before) {
+        end_run(END_KILLED);
+        JOURNAL(NUMBER(R_KILLED));
+        journal_call(call, syscall, 0, 0);
+        return false;
+    }
+    if (ops_done >= options->ops_max) {
+        end_run(END_TOO_MANY_OPS);
+        return false;
+    }
+    return true;
+}
+
+static void pause_if_asked(const struct task *task, int64_t point)
+{
+    static size_t passed;
+    struct user_regs_struct registers;
+    while (options->pause_at[passed] && options->pause_at[passed] < point)
+        passed++;
+    if (options->pause_at[passed] == point && get_registers(task, &registers)) {
+        RECORD(R_PAUSED, NUMBER(point), NUMBER(task->pid), NUMBER(task->tid),
+               BYTES(&registers, sizeof registers));
+        journal_await_host();
+    }
+}
+
+/* True if the call is to run. */
+bool op_begin(struct task *task)
+{
+    struct call *call = &task->call;
+    enum action action = call->row->action;
+    if (action == SYNC_FS || action == SYNC_ALL) {
+        place_release(&call->first);
+        call->first.inode = ROOT_ID;
+    }
+    witness_drain(false);
+    if (run_is_ending() || refuses_root_change(task) || !reach_point(call, call->row->name))
+        return false;
+    pause_if_asked(task, ops_done + 1);
+    if (is_write(action))
+        write_locate(task);
+    int error = injected_error(task, ops_done + 1);
+    if (error) {
+        skip_call(task, error);
+        op_end(task, -error);
+    }
+    return !error;
+}
+
+void op_end(struct task *task, int64_t result)
+{
+    struct call *call = &task->call;
+    int64_t time_ns = journal_effects(task, result);
+    witness_drain(true);
+    journal_call(call, call->row->name, result < 0 ? (int)-result : 0, time_ns);
+    ops_done++;
+    if (result < 0)
+        return;
+    inject_observe(call);
+    /* The host writes down where to return what came from outside, before anything else happens. */
+    if (call->row->action == RENAME
+        && (call->first.directory == NO_ID || call->second.directory == NO_ID))
+        journal_await_host();
+}
+
+/* `task` is stopped with no call in flight; NULL when every tracee is dead. */
+void op_of_stores(const struct task *task)
+{
+    static struct call stores = {.kind = "store"};
+    if (task) {
+        last_pid = task->pid;
+        last_tid = task->tid;
+    }
+    mappings_sweep();
+    if (!shadows_exist())
+        return;
+    bool may_defer = task && task->call.first.inode != NO_ID && is_write(task->call.row->action);
+    bool recorded = ops_done + 1 != options->kill_before;
+    int64_t time_ns = 0;
+    place_clear(&stores.first);
+    place_clear(&stores.second);
+    stores.first.inode = stores_find(may_defer ? task->call.first.inode : NO_ID, recorded, &time_ns);
+    if (stores.first.inode != NO_ID && reach_point(&stores, "mmap")) {
+        journal_call(&stores, "mmap", 0, time_ns);
+        ops_done++;
+    }
+}

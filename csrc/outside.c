@@ -1,0 +1,74 @@
+/* What a command names and changes outside the state. These calls need no turn. */
+#include "supervisor.h"
+
+/* A place that is known to be in the state is left out. */
+void outside_note(enum record record, const struct place *place)
+{
+    char buffer[2 * PATH_MAX];
+    if (place->directory == NO_ID && (place->directory_fd >= 0 || place->fd >= 0)) {
+        const char *path = place_path(place, buffer);
+        RECORD(record, NAME(path));
+    }
+}
+
+static bool is_temporary(const struct call *call)
+{
+    return (call->flags & O_TMPFILE) == O_TMPFILE;
+}
+
+enum need outside_begin(struct task *task)
+{
+    const struct call *call = &task->call;
+    const struct place *first = &call->first;
+    enum action action = call->row->action;
+    if (options->footprint && first->directory_fd >= 0)
+        outside_note(R_NAMED, first);
+    if (options->footprint)
+        outside_note(R_NAMED, &call->second);
+    if (is_about_names(action))
+        return RESULT;
+    if (is_open(action) && (first->exists ? is_temporary(call) : call->flags & O_CREAT))
+        return RESULT;
+    /* Pipes, sockets, devices and files without a name are nobody's state. */
+    if (!first->exists || !first->status.st_nlink
+        || !(S_ISREG(first->status.st_mode) || S_ISDIR(first->status.st_mode)))
+        return NOTHING;
+    if (is_write(action) && inode_first_written_outside(&first->status))
+        outside_note(R_CHANGED, first);
+    bool changes = (is_open(action) && (call->flags & O_TRUNC)) || action == TRUNCATE
+                   || action == FALLOCATE || action == CHMOD || action == CHOWN || action == XATTR
+                   || action == UTIME;
+    return changes ? RESULT : NOTHING;
+}
+
+static void note_open(struct task *task, int fd)
+{
+    const struct call *call = &task->call;
+    struct stat status;
+    bool duplicate;
+    scoped_fd opened = borrow_fd(task, fd, &duplicate);
+    if (fstat(opened, &status) == 0)
+        inode_forget(&status);
+    if (!is_temporary(call))
+        outside_note(call->first.exists ? R_CHANGED : R_CREATED, &call->first);
+}
+
+/* The call has succeeded. A rename or a link may have one end in the state. */
+void outside_end(struct task *task, int64_t result)
+{
+    const struct call *call = &task->call;
+    enum action action = call->row->action;
+    if (action == RENAME) {
+        char first[2 * PATH_MAX], second[2 * PATH_MAX];
+        const char *from = place_path(&call->first, first), *to = place_path(&call->second, second);
+        RECORD(R_MOVED, NAME(from), NAME(to), FLAG(call->flags & RENAME_EXCHANGE));
+    } else if (action == LINK) {
+        outside_note(R_CREATED, &call->second);
+    } else if (action == UNLINK || action == RMDIR) {
+        outside_note(R_REMOVED, &call->first);
+    } else if (is_open(action)) {
+        note_open(task, (int)result);
+    } else {
+        outside_note(is_about_names(action) ? R_CREATED : R_CHANGED, &call->first);
+    }
+}

@@ -1,0 +1,191 @@
+/* Where a tracee's paths and descriptors lead. */
+#include "supervisor.h"
+
+#include <linux/magic.h>
+#include <linux/openat2.h>
+#include <sys/vfs.h>
+
+enum { LINKS_MAX = 40, PROC_ROOT_INODE = 1 };
+
+void place_clear(struct place *place)
+{
+    place->directory_fd = place->fd = place->tracee_fd = -1;
+    place->directory = place->inode = NO_ID;
+    place->name[0] = '\0';
+    place->exists = place->duplicate = false;
+}
+
+void place_release(struct place *place)
+{
+    close_fd(&place->directory_fd);
+    close_fd(&place->fd);
+    place_clear(place);
+}
+
+static bool identify_file(struct place *place)
+{
+    place->exists = place->fd >= 0 && fstat(place->fd, &place->status) == 0;
+    if (place->exists)
+        place->inode = inode_id(&place->status);
+    return place->exists;
+}
+
+static int open_start(struct task *task, int at, const char *path)
+{
+    bool duplicate;
+    if (path[0] != '/' && at != AT_FDCWD)
+        return borrow_fd(task, at, &duplicate);
+    return open_proc(task->tid, path[0] == '/' ? "root" : "cwd", O_PATH);
+}
+
+bool place_of_fd(struct task *task, int fd, struct place *place)
+{
+    place->tracee_fd = fd;
+    place->fd = fd == AT_FDCWD ? open_start(task, fd, "") : borrow_fd(task, fd, &place->duplicate);
+    return identify_file(place);
+}
+
+static void replace_fd(int *fd, int other)
+{
+    close_fd(fd);
+    *fd = other;
+}
+
+/* Enter every directory on the path at once, if no symlink is in the way. Returns the rest. */
+static char *skip_plain_directories(int *directory, char *path)
+{
+    struct open_how how = {.flags = O_PATH | O_DIRECTORY, .resolve = RESOLVE_NO_SYMLINKS};
+    path += strspn(path, "/");
+    char *slash = strrchr(path, '/');
+    if (!slash)
+        return path;
+    *slash = '\0';
+    int entered = (int)syscall(__NR_openat2, *directory, path, &how, sizeof how);
+    *slash = '/';
+    if (entered < 0)
+        return path;
+    replace_fd(directory, entered);
+    return slash + 1;
+}
+
+/* A link in /proc has to be opened rather than read, and `self` would be the supervisor. */
+static bool open_proc_link(const struct task *task, int directory, const char *name, int *target)
+{
+    struct statfs filesystem;
+    struct stat status;
+    if (fstatfs(directory, &filesystem) < 0 || filesystem.f_type != PROC_SUPER_MAGIC)
+        return false;
+    if (!strcmp(name, "self") || !strcmp(name, "thread-self"))
+        *target = open_proc(task->tid, "", O_PATH);
+    else if (fstat(directory, &status) == 0 && status.st_ino != PROC_ROOT_INODE)
+        *target = openat(directory, name, O_PATH);
+    else
+        return false;
+    return true;
+}
+
+static void strip_trailing_slashes(char *path)
+{
+    for (size_t end = strlen(path); end > 1 && path[end - 1] == '/'; end--)
+        path[end - 1] = '\0';
+}
+
+/* Put a symlink's target in front of `rest`, in `path`. */
+static bool expand_link(struct task *task, struct place *place, const char *rest, char *path)
+{
+    char target[PATH_MAX];
+    ssize_t length = readlinkat(place->directory_fd, place->name, target, sizeof target);
+    if (length <= 0 || (size_t)length + strlen(rest) >= 2 * PATH_MAX)
+        return false;
+    if (options->footprint)
+        outside_note(R_NAMED, place);
+    memmove(path + length, rest, strlen(rest) + 1);
+    memcpy(path, target, (size_t)length);
+    strip_trailing_slashes(path);
+    if (path[0] == '/')
+        replace_fd(&place->directory_fd, open_start(task, AT_FDCWD, path));
+    return true;
+}
+
+/* Follow a path as the kernel would for the tracee, as far as it goes. */
+static void walk(struct task *task, char *path, enum reach reach, struct place *place)
+{
+    char *rest = skip_plain_directories(&place->directory_fd, path);
+    for (int links = 0;;) {
+        char *name = rest + strspn(rest, "/");
+        rest = name + strcspn(name, "/");
+        snprintf(place->name, sizeof place->name, "%.*s", (int)(rest - name), name);
+        if (!*name)
+            strcpy(place->name, ".");
+        int next = -1;
+        bool last = !*rest;
+        bool found =
+            fstatat(place->directory_fd, place->name, &place->status, AT_SYMLINK_NOFOLLOW) == 0;
+        if (found && S_ISLNK(place->status.st_mode) && (!last || reach == LINK_TARGET)) {
+            if (open_proc_link(task, place->directory_fd, place->name, &next) && last) {
+                close_fd(&place->directory_fd);
+                place->name[0] = '\0';
+                place->fd = next;
+                return;
+            }
+            if (next < 0 && links++ < LINKS_MAX && expand_link(task, place, rest, path)) {
+                rest = path;
+                continue;
+            }
+        } else if (found && last) {
+            place->exists = true;
+            return;
+        } else if (found && S_ISDIR(place->status.st_mode)) {
+            next = place_open(place);
+        }
+        if (next < 0) {
+            snprintf(place->name, sizeof place->name, "%s", name);
+            return;
+        }
+        replace_fd(&place->directory_fd, next);
+    }
+}
+
+bool place_of_path(struct task *task, int at, const char *given, enum reach reach,
+                   struct place *place)
+{
+    char path[2 * PATH_MAX];
+    struct stat directory;
+    size_t length = strlen(given);
+    if (!length || (place->directory_fd = open_start(task, at, given)) < 0)
+        return false;
+    if (reach == LINK_ITSELF && given[length - 1] == '/')
+        reach = LINK_TARGET;
+    memcpy(path, given, length + 1);
+    strip_trailing_slashes(path);
+    walk(task, path, reach, place);
+    if (place->directory_fd < 0)
+        return identify_file(place);
+    /* The state's parent is outside, though it is reached from the state. */
+    if (fstat(place->directory_fd, &directory) == 0 && S_ISDIR(directory.st_mode)
+        && strcmp(place->name, ".."))
+        place->directory = inode_id(&directory);
+    if (place->exists) {
+        place->inode = inode_id(&place->status);
+        if (reach != NAME_ONLY && place->inode != NO_ID)
+            place->fd = place_open(place);
+    }
+    return true;
+}
+
+/* Whatever has the place's name now. */
+int place_open(const struct place *place)
+{
+    return openat(place->directory_fd, place->name, O_PATH | O_NOFOLLOW);
+}
+
+const char *place_path(const struct place *place, char path[2 * PATH_MAX])
+{
+    bool named = place->directory_fd >= 0;
+    ssize_t length = readlink(fd_path(named ? place->directory_fd : place->fd), path, PATH_MAX - 1);
+    length = GREATER(length, 0);
+    path[length] = '\0';
+    if (named)
+        snprintf(path + length, PATH_MAX + 1, "%s%s", length > 1 ? "/" : "", place->name);
+    return path;
+}

@@ -1,0 +1,106 @@
+"""The C supervisor's entry points, typed. csrc/api.h describes each one and each option."""
+
+from __future__ import annotations
+
+import os
+from array import array
+from collections.abc import Collection, Sequence
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from sideeye.model.options import Limits
+from sideeye.model.recording import Injection
+from sideeye.model.refusal import Reason, refuse
+
+_INT64_MAX = 2**63 - 1
+_WORDS_PER_INODE = 4
+
+
+class State(Struct, frozen=True, kw_only=True):
+    """The state as the run finds it."""
+
+    inodes: Sequence[int] = ()
+    """Device, inode number, id and count of names, for one inode after another."""
+    next_id: int = 0
+    directories: Sequence[bytes] = ()
+
+
+class Orders(Struct, frozen=True, kw_only=True):
+    timeout_s: float
+    grace_s: float
+    limits: Limits
+    footprint: bool = False
+    state: State = State()
+    scratch: str = ""
+    deny: Collection[str] = ()
+    kill_before: int | None = None
+    injection: Injection | None = None
+    pause_at: Collection[int] = ()
+
+
+class Descriptors(Struct, frozen=True, kw_only=True):
+    journal_fd: int
+    data_fd: int
+    doorbell_fd: int
+    answer_fd: int
+    output_fd: int
+    forward_fd: int
+
+
+class Supervisor:
+    """Made in the host. Its methods are for forked children, and raise OSError."""
+
+    def __init__(self, orders: Orders, descriptors: Descriptors) -> None:
+        try:
+            from sideeye.native._supervisor import ffi, lib
+        except ImportError as error:
+            raise refuse(
+                Reason.ENVIRONMENT,
+                f"sideeye's C extension cannot be loaded: {error}",
+                "install sideeye again, with a C compiler and Python's headers present",
+            ) from error
+        self._lib = lib
+        state, injection = orders.state, orders.injection or Injection(point=0, errno=0)
+        pauses = sorted(point for point in orders.pause_at if 0 < point <= _INT64_MAX)
+        # C holds pointers into these, so they must live as long as the options do.
+        self._buffers = {
+            "pause_at": ffi.new("int64_t[]", [*pauses, 0]),
+            "inodes": ffi.from_buffer("struct sideeye_inode[]", array("Q", state.inodes)),
+            "directories": ffi.new("char[]", b"\0".join(state.directories)),
+            "scratch": ffi.new("char[]", os.fsencode(orders.scratch)),
+        }
+        numbers = {
+            "footprint": orders.footprint,
+            "deny_io_uring": "io_uring" in orders.deny,
+            "deny_reflink": "reflink" in orders.deny,
+            "timeout_s": orders.timeout_s,
+            "grace_s": orders.grace_s,
+            "ops_max": min(orders.limits.ops, _INT64_MAX),
+            "data_bytes_max": min(orders.limits.recorded_bytes, _INT64_MAX),
+            "kill_before": min(orders.kill_before or 0, _INT64_MAX),
+            "inject_at": min(injection.point, _INT64_MAX),
+            "inject_errno": injection.errno,
+            "inject_lasting": injection.lasting,
+            "inject_short_bytes": min(injection.short_bytes, _INT64_MAX),
+            "overwrites_need_space": injection.overwrites_need_space,
+            "inode_count": len(state.inodes) // _WORDS_PER_INODE,
+            "next_id": state.next_id,
+            "directory_count": len(state.directories),
+        }
+        fields = numbers | self._buffers | asdict(descriptors)
+        self._options = ffi.new("struct sideeye_options *", fields)
+
+    def become(self, parent: int) -> None:
+        _check(self._lib.sideeye_become_supervisor(parent))
+
+    def install_filter(self) -> None:
+        _check(self._lib.sideeye_install_filter(self._options))
+
+    def supervise(self, child: int, release_fd: int) -> None:
+        _check(self._lib.sideeye_supervise(self._options, child, release_fd))
+
+
+def _check(error: int) -> None:
+    if error:
+        raise OSError(error, os.strerror(error))

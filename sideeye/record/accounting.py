@@ -1,0 +1,32 @@
+"""The first oracle: the snapshot with the recorded ops applied equals the real final tree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from sideeye.model.recording import Recording
+from sideeye.model.refusal import Reason, Refusal, Refused
+from sideeye.model.text import listed
+from sideeye.record.notes import suspect
+from sideeye.state.site import Site
+
+
+class Unaccounted(Refused):
+    """Something that was not recorded changed these state-relative paths."""
+
+    def __init__(self, refusal: Refusal, paths: Iterable[bytes] = ()) -> None:
+        super().__init__(refusal)
+        self.paths = list(paths)
+
+
+def unaccounted(paths: Iterable[bytes], not_tested: Iterable[str] = ()) -> Unaccounted:
+    """`not_tested` is the recording's, which may point to the cause."""
+    paths = sorted(set(paths))
+    cause, next_step = suspect(not_tested)
+    message = f"{listed(paths)} changed in a way that no recorded call explains{cause}"
+    return Unaccounted(Refusal(Reason.STATE_CHANGED_UNACCOUNTED, message, next_step), paths)
+
+
+def account(recording: Recording, site: Site) -> None:
+    if paths := site.differences(recording.final):
+        raise unaccounted(paths, recording.not_tested)

@@ -1,0 +1,105 @@
+"""What a command did outside the state, and where the things that it moved in came from."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+
+from sideeye.model.command import Launch
+from sideeye.model.tree import InodeId, Tree, is_within, join
+from sideeye.native.journal import Bound, Created, Moved, Named, Outside, Removed
+
+OnArrival = Callable[[bytes, Tree, InodeId], None]
+
+_NOT_FILES = (b"/proc", b"/sys", b"/dev")
+_FILES_AMONG_DEVICES = (b"/dev/shm", b"/dev/mqueue")
+
+
+class OutsideWorld:
+    def __init__(self, launch: Launch, on_arrival: OnArrival | None = None) -> None:
+        self._state = os.fsencode(os.path.realpath(launch.state))
+        output = launch.env.get("SIDEEYE_OUTPUT")
+        self._output = os.fsencode(os.path.realpath(output)) if output else None
+        self._on_arrival = on_arrival
+        self._named: set[bytes] = set()
+        self._changed: set[bytes] = set()
+        self._history: list[Created | Moved] = []
+        self._linked_in: dict[bytes, tuple[Tree, InodeId]] = {}
+        self.ports: set[int] = set()
+
+    @property
+    def named(self) -> frozenset[bytes]:
+        return self._counted(self._named | self._changed)
+
+    @property
+    def changed(self) -> frozenset[bytes]:
+        return self._counted(self._changed)
+
+    def take(self, record: Outside) -> None:
+        if isinstance(record, Bound):
+            self.ports.add(record.port)
+            return
+        (self._named if isinstance(record, Named) else self._changed).add(record.path)
+        if isinstance(record, Moved):
+            self._changed.add(record.new_path)
+        if isinstance(record, Created | Moved) and self._on_arrival:
+            self._history.append(record)
+        # A link into the state and an unlink outside it are a move in two steps.
+        if isinstance(record, Removed) and (linked := self._linked_in.pop(record.path, None)):
+            self._report(record.path, *linked, len(self._history))
+
+    def renamed_in(self, path: bytes, tree: Tree, inode: InodeId) -> None:
+        """Follows the `Moved` record of that rename."""
+        self._report(path, tree, inode, len(self._history) - 1)
+
+    def linked_in(self, path: bytes, tree: Tree, inode: InodeId) -> None:
+        if self._on_arrival and self._origin(path, len(self._history)) is not None:
+            self._linked_in[path] = tree, inode
+
+    def _report(self, path: bytes, tree: Tree, inode: InodeId, when: int) -> None:
+        if self._on_arrival:
+            for origin, found in self._older_than_run(path, tree, inode, when):
+                self._on_arrival(origin, tree, found)
+
+    def _older_than_run(
+        self, path: bytes, tree: Tree, inode: InodeId, when: int
+    ) -> Iterator[tuple[bytes, InodeId]]:
+        """A directory that the run made may hold things that it did not."""
+        pending, seen = [(path, inode)], set()
+        while pending:
+            path, inode = pending.pop()
+            if (origin := self._origin(path, when)) is not None:
+                yield origin, inode
+            elif inode not in seen:
+                seen.add(inode)
+                pending += [
+                    (join(path, name), child) for name, child in tree[inode].entries.items()
+                ]
+
+    def _origin(self, path: bytes, when: int) -> bytes | None:
+        """Where `path` was before the run; None if the run made it, or took it from the state."""
+        for index in reversed(range(when)):
+            step = self._history[index]
+            if isinstance(step, Created):
+                if is_within(path, step.path):
+                    return None
+            elif is_within(path, step.new_path):
+                path = step.path + path[len(step.new_path) :]
+            elif step.exchanged and is_within(path, step.path):
+                path = step.new_path + path[len(step.path) :]
+            if is_within(path, self._state):
+                return None
+        return path
+
+    def _counted(self, paths: set[bytes]) -> frozenset[bytes]:
+        normal = (os.path.normpath(path) for path in paths if path.startswith(b"/"))
+        return frozenset(filter(self._counts, normal))
+
+    def _counts(self, path: bytes) -> bool:
+        if path == self._output or is_within(path, self._state):
+            return False
+        if b"__pycache__" in path.split(b"/"):
+            return False
+        return any(is_within(path, top) for top in _FILES_AMONG_DEVICES) or not any(
+            is_within(path, top) for top in _NOT_FILES
+        )

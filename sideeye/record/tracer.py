@@ -1,0 +1,172 @@
+"""Run the operation under the supervisor, and return its Recording.
+
+`record(..., pause_at=points, on_pause=callback)` stops the tracee at the entry of each of those ops,
+before the call runs, and calls `callback(point, pid, tid, registers)` in this process. `registers`
+is the kernel's `user_regs_struct` (`user_pt_regs` on aarch64) as bytes. The thread stays stopped
+until the callback returns, and its memory can be read through /proc/TID/mem. A `store` op makes no
+call, so it never pauses; a call that is interrupted and starts again pauses twice.
+"""
+
+from __future__ import annotations
+
+import os
+from array import array
+from collections.abc import Callable, Collection
+from contextlib import suppress
+
+from sideeye.model.command import Launch, Outcome
+from sideeye.model.options import Limits
+from sideeye.model.recording import Injection, Recording
+from sideeye.model.refusal import Refused
+from sideeye.model.tree import ROOT, InodeId, Kind, Tree, join
+from sideeye.native.journal import Ending, Paused, Waiting
+from sideeye.native.supervisor import Orders, State
+from sideeye.record import refusals
+from sideeye.record.accounting import unaccounted
+from sideeye.record.data import run_files
+from sideeye.record.outside import OnArrival
+from sideeye.record.session import GRACE_S, JournalReader, Session
+from sideeye.record.transcript import Transcript
+from sideeye.state.libc import file_clock_ns
+from sideeye.state.site import Site
+from sideeye.state.store import Store
+
+OnPause = Callable[[int, int, int, bytes], None]
+
+
+def record(
+    launch: Launch,
+    site: Site,
+    initial: Tree,
+    store: Store,
+    *,
+    timeout_s: float,
+    limits: Limits,
+    deny: Collection[str] = (),
+    kill_before: int | None = None,
+    injection: Injection | None = None,
+    on_arrival: OnArrival | None = None,
+    pause_at: Collection[int] = (),
+    on_pause: OnPause | None = None,
+) -> Recording:
+    """The site has just shown `initial`. A wrong exit status or a timeout is no refusal.
+
+    `on_arrival` is told of each thing that existed outside before the run and was moved in, even
+    when the run is then refused or interrupted.
+    """
+    orders = Orders(
+        timeout_s=timeout_s,
+        grace_s=GRACE_S,
+        limits=limits,
+        state=_describe_state(site, initial),
+        scratch=store.directory,
+        deny=deny,
+        kill_before=kill_before,
+        injection=injection,
+        pause_at=pause_at if on_pause else (),
+    )
+    site.disturbed()
+    began_ns, arrivals = file_clock_ns(), _once_each(on_arrival)
+    with run_files(store) as (journal_fd, data):
+
+        def fresh_transcript() -> Transcript:
+            size = limits.output_bytes
+            return Transcript(
+                launch, initial, data, output_bytes=size, began_ns=began_ns, on_arrival=arrivals
+            )
+
+        transcript = fresh_transcript()
+        try:
+            with Session(launch, orders, journal_fd, data.fd) as session:
+                _follow(session, transcript, on_pause)
+                if transcript.refusal is not None:
+                    raise transcript.refusal
+                outcome = session.outcome(transcript.ended, transcript.processes.leftovers)
+        except BaseException:
+            if arrivals and transcript.ended is None:
+                _read_again(journal_fd, fresh_transcript())
+            raise
+    _require_complete(transcript, site, limits)
+    return _recording(launch, initial, transcript, outcome)
+
+
+def _describe_state(site: Site, initial: Tree) -> State:
+    top = os.fsencode(site.path)
+    real_inodes = site.real_inodes()
+    device = file_device = os.stat(top).st_dev
+    inodes, directories, sampled = array("Q"), [top], False
+    for number, inode in real_inodes.items():
+        node = initial[inode]
+        if node.kind is Kind.DIRECTORY:
+            inodes.extend((device, number, inode, 1))
+            if inode != ROOT:
+                directories.append(join(top, initial.paths(inode)[0]))
+            continue
+        # overlayfs may give files the device of its upper layer, and directories its own.
+        if not sampled:
+            with suppress(OSError):
+                file_device, sampled = os.lstat(join(top, initial.paths(inode)[0])).st_dev, True
+        names = 1 if len(node.links) == 1 else len(initial.paths(inode))
+        inodes.extend((file_device, number, inode, names))
+    return State(inodes=inodes, next_id=initial.unused_id(), directories=directories)
+
+
+def _once_each(on_arrival: OnArrival | None) -> OnArrival | None:
+    told: set[tuple[bytes, InodeId]] = set()
+
+    def tell(path: bytes, tree: Tree, inode: InodeId) -> None:
+        if on_arrival and (path, inode) not in told:
+            on_arrival(path, tree, inode)
+            told.add((path, inode))
+
+    return tell if on_arrival else None
+
+
+def _follow(session: Session, transcript: Transcript, on_pause: OnPause | None) -> None:
+    transcript.handlers[Waiting] = lambda _: session.answer()
+    if on_pause:
+        transcript.handlers[Paused] = lambda at: on_pause(at.point, at.pid, at.tid, at.registers)
+    for batch in session.batches():
+        transcript.take(batch)
+        if transcript.witness.unaccounted:
+            session.stop()
+
+
+def _read_again(journal_fd: int, transcript: Transcript) -> None:
+    """An interrupt may have struck in the middle of a record, so start afresh for the arrivals."""
+    with suppress(Refused):
+        for batch in JournalReader(journal_fd).batches():
+            transcript.take(batch)
+
+
+def _require_complete(transcript: Transcript, site: Site, limits: Limits) -> None:
+    assert transcript.ended is not None
+    why = transcript.ended.why
+    if seen := transcript.witness.unaccounted:
+        raise unaccounted([*seen, *site.differences(transcript.final())], transcript.not_tested)
+    if why in (Ending.TOO_MANY_OPS, Ending.TOO_MUCH_DATA):
+        raise refusals.too_large(why, limits)
+    if why is Ending.STOPPED:
+        raise refusals.supervisor_signalled()
+    if leftover := transcript.processes.still_writing:
+        path = transcript.namespace.path_of(leftover.writing)
+        raise refusals.not_quiescent(transcript.processes.who(leftover.pid), path)
+
+
+def _recording(
+    launch: Launch, initial: Tree, transcript: Transcript, outcome: Outcome
+) -> Recording:
+    return Recording(
+        state=launch.state,
+        initial=initial,
+        ops=tuple(transcript.ops),
+        final=transcript.final(),
+        outcome=outcome,
+        killed_before=transcript.killed_before,
+        unverified=transcript.unverified,
+        outside_changes=transcript.outside.changed,
+        not_tested=tuple(transcript.not_tested),
+        children_created=transcript.processes.children_created,
+        threads_created=transcript.processes.threads_created,
+        image_changes=transcript.processes.image_changes,
+    )
