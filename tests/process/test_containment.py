@@ -106,7 +106,7 @@ def test_nothing_survives_sigkill_of_sideeye(tmp_path, kill):
 @pytest.mark.parametrize("victim", ["server", "guardian"])
 def test_losing_either_process_of_a_helper_is_a_refusal_and_leaves_nothing(tmp_path, victim):
     with ThreadPoolExecutor() as threads:
-        running = threads.submit(outcome_of, HANGS_WITH_DAEMON, tmp_path)
+        running = threads.submit(outcome_of, HANGS_WITH_DAEMON, tmp_path, timeout_s=600)
         daemon, server = pid_in(tmp_path / "daemon"), pid_in(tmp_path / "server")
         os.kill(server if victim == "server" else psutil.Process(server).ppid(), signal.SIGKILL)
         assert running.exception().refusal.reason is Reason.CHILD_WAIT_FAILED
