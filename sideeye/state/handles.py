@@ -20,7 +20,7 @@ LISTABLE = os.O_RDONLY | os.O_DIRECTORY
 class Descriptor:
     """A file descriptor that stays open as long as anything refers to it."""
 
-    __slots__ = ("fd",)
+    fd = -1
 
     def __init__(self, fd: int) -> None:
         self.fd = fd

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from contextlib import ExitStack
 from enum import Enum, auto
+from itertools import count
 
 from sideeye.model.tree import ROOT, Inode, Kind, Tree
 from sideeye.state.failures import unwritable
@@ -63,13 +64,18 @@ class Order:
         if list(listing(fd)) == (names[::-1] if self._habit is _Habit.NEWEST_FIRST else names):
             return
         widen(fd)
-        lobby = fresh_name(PARKED_PREFIX).encode()
+        lobby = fresh_name(PARKED_PREFIX).encode().ljust(200, b"-")
         os.mkdir(lobby, 0o700, dir_fd=fd)
         with Descriptor(open_child(fd, lobby, DIRECTORY_HANDLE)) as lobby_fd:
-            for source, destination in ((fd, lobby_fd), (lobby_fd, fd)):
-                for name in names:
-                    _move(source, destination, name, tree[node.entries[name]])
-        os.rmdir(lobby, dir_fd=fd)
+            for name in names:
+                _move(fd, lobby_fd, name, tree[node.entries[name]])
+            # xfs puts an entry in the first gap that fits, so the lobby's own place has to repeat.
+            # A long name rarely gets the first place, and a short one now does.
+            short = next(free for n in count() if (free := b".%d" % n) not in node.entries)
+            os.rename(lobby, short, src_dir_fd=fd, dst_dir_fd=fd)
+            for name in names:
+                _move(lobby_fd, fd, name, tree[node.entries[name]])
+        os.rmdir(short, dir_fd=fd)
         settle(fd, node, is_handle=True, atimes=False, xattrs=False)
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 
+from sideeye.model.content import BLOCK_SIZE
 from sideeye.model.tree import ROOT, Inode, InodeId, Kind, Tree, join
 from sideeye.state.drift import Drift
 from sideeye.state.failures import unwritable
@@ -45,6 +47,16 @@ def _is_empty_directory(path: str) -> bool:
     return os.path.isdir(path) and not os.listdir(path)
 
 
+def _linked_below(tree: Tree, entries: Iterable[tuple[InodeId, bytes]]) -> set[InodeId]:
+    tops = (
+        join(path, name)
+        for directory, name in entries
+        if name in tree[directory].entries and tree[tree[directory].entries[name]].entries
+        for path in tree.paths(directory)
+    )
+    return {inode for top in tops for _, inode, node in tree.walk(top) if len(node.links) > 1}
+
+
 class Move:
     """Names are taken away, then given, and last the surviving inodes are brought up to date.
 
@@ -59,8 +71,11 @@ class Move:
         self._root, self._atimes = root, atimes
         self._cursor = Cursor(root_fd)
         self._old, self._drift, self._new = drift.without_strays(old), drift, new
+        self._linked_below_strays = _linked_below(old, drift.strays)
+        """A directory that was moved out took one of their names along."""
         self._renewed: set[InodeId] = set()
         """Inodes in both trees that have to be made afresh."""
+        self._oversized: dict[InodeId, bytes] = {}
         self._detached: set[tuple[InodeId, bytes]] = set()
         self._parked: dict[InodeId, bytes] = {}
         self._moved: dict[InodeId, bytes] = {}
@@ -71,11 +86,12 @@ class Move:
         edited = self._old.edited_inodes(self._new)
         assert edited is not None
         changed = [inode for inode in edited if self._old.get(inode) is not self._new.get(inode)]
-        candidates = {*changed, *self._drift.suspects}
+        candidates = {*changed, *self._drift.suspects, *self._linked_below_strays}
         try:
             with self._cursor:
                 self._remove_strays()
                 self._renewed = {inode for inode in candidates if self._must_renew(inode)}
+                self._shrink_early()
                 for entry in reversed(self._only_in(self._old, self._new, candidates)):
                     self._detach(*entry)
                 for entry in self._only_in(self._new, self._old, candidates):
@@ -110,8 +126,20 @@ class Move:
         self._path = paths[0]
         with self._cursor.handle(self._path) as fd:
             status = os.fstat(fd)
+        if status.st_size > new.content.size + BLOCK_SIZE:
+            self._oversized[inode] = self._path
         # A change in place would show under a name outside too.
         return status.st_nlink > len(paths) or os.geteuid() not in (0, status.st_uid)
+
+    def _shrink_early(self) -> None:
+        """A command may have filled the disk, and what comes next needs the room."""
+        for inode in self._oversized.keys() - self._renewed:
+            self._path = self._oversized[inode]
+            with (
+                self._cursor.handle(self._path) as handle,
+                Descriptor(reopen(handle, os.O_WRONLY | os.O_NONBLOCK)) as fd,
+            ):
+                os.ftruncate(fd, self._new[inode].content.size)
 
     def _only_in(self, tree: Tree, other: Tree, inodes: set[InodeId]) -> list[_Entry]:
         """The reachable entries that `other` lacks, parents first."""

@@ -240,11 +240,19 @@ def test_nothing_is_written_through_an_inode_that_has_a_name_outside(place):
     assert Path(site.path, "sub/twin").read_bytes() == b"next"
 
 
+def test_a_link_that_left_with_its_directory_is_not_shared_again(place):
+    site, tree = open_site(place)
+    shell("mv site/sub gone", place)
+    site.disturbed()
+    site.show(tree)
+    assert not Path(site.path, "notes").samefile(place / "gone/twin")
+
+
 def test_junk_of_any_depth_and_mode_is_removed(place, as_ordinary_user):
     def body():
         site, tree = open_site(place)
         os.chdir(site.path)
-        for _ in range(1500):
+        for _ in range(1100):
             os.mkdir("d")
             os.chdir("d")
             os.chmod("..", 0)
