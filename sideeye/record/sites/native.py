@@ -1,0 +1,44 @@
+"""Source lines of native code, worked out in a contained process once the run is over."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import DecodeError, json
+
+from sideeye.model.command import Launch
+from sideeye.model.finding import Frame
+from sideeye.model.options import Limits
+from sideeye.process.run import run
+from sideeye.record.sites.snapshot import Snapshot
+
+_TIMEOUT_S = 30.0
+
+
+def native_frames(snapshots: Mapping[int, Snapshot]) -> dict[int, tuple[Frame, ...]]:
+    """By point. What was found before a crash or the timeout is kept."""
+
+    def unwind_all(_: Path) -> None:
+        from sideeye.record.sites import libdw
+        from sideeye.record.sites.unwind import Unwinder
+
+        library = libdw.load()
+        unwinders: dict[bytes, Unwinder] = {}
+        for point, snapshot in snapshots.items():
+            if snapshot.maps not in unwinders:
+                unwinders[snapshot.maps] = Unwinder(library, snapshot)
+            frames = unwinders[snapshot.maps].frames(snapshot)
+            sys.stdout.write(json.encode((point, frames)).decode() + "\n")
+
+    # With no DEBUGINFOD_URLS in its environment, libdw stays off the network.
+    launch = Launch(role="unwinder", program=unwind_all, state="/", cwd="/", env={})
+    found = {}
+    for line in run(launch, timeout_s=_TIMEOUT_S, limits=Limits()).stdout.splitlines():
+        try:
+            point, frames = json.decode(line, type=tuple[int, tuple[Frame, ...]])
+        except DecodeError:
+            break
+        found[point] = frames
+    return found
