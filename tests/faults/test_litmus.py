@@ -13,4 +13,4 @@ def test_an_outcome_is_enumerated_if_allowed_and_illegal_if_not(litmus, filesyst
     worlds = explore(*litmus.program, filesystem).worlds()
     assert any(litmus.shown_by(world.tree) for world in worlds if world.ended) == allowed
     space = Space(simulate(*litmus.program), filesystem, strict=False)
-    assert any(map(litmus.shown_by, allowed_trees(space, space.recording.end))) == allowed
+    assert any(map(litmus.shown_by, allowed_trees(space))) == allowed

@@ -35,6 +35,7 @@ def everything_about(tree):
 def is_legal(space, survivors):
     units, kept = space.log.units, set(members(survivors.kept))
     forced = {n for n, unit in enumerate(units) if unit.forced_at < survivors.point}
+    logged = {n for n, unit in enumerate(units) if unit.logged_at < survivors.point}
 
     def holds(number):
         unit = units[number]
@@ -43,7 +44,8 @@ def is_legal(space, survivors):
     return (
         all(map(holds, forced))
         and all(holds(need) for number in kept for need in units[number].needs)
-        and all(holds(need) for number in kept - forced for need in units[number].follows)
+        and all(holds(need) for number in kept - forced for need in units[number].follows_own)
+        and all(holds(need) for number in kept - forced - logged for need in units[number].follows)
         and space.holds_tear(survivors)
     )
 
@@ -85,7 +87,7 @@ def test_every_process_crash_is_enumerated(filesystem):
 @pytest.mark.parametrize("filesystem", MODELS[1:])
 def test_posix_covers_the_other_models(filesystem):
     def allowed(recording, model):
-        trees = allowed_trees(Space(recording, model, strict=False), recording.end)
+        trees = allowed_trees(Space(recording, model, strict=False))
         return {frozenset(picture(tree).items()) for tree in trees}
 
     for recording in recordings(30, length=4):

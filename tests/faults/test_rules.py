@@ -106,9 +106,26 @@ def test_an_unforced_rename_between_directories_leaves_one_name(filesystem):
     assert {(read(w, "f"), read(w, "d/f")) for w in worlds} == {(b"A", None), (None, b"A")}
 
 
-def test_truncated_bytes_do_not_come_back_when_the_file_grows():
-    left = at_the_end("put f 100", "truncate f 10; write f 50 10", "f")
-    assert left == {OLD, b"A" * 10, b"A" * 10 + bytes(50), b"A" * 10 + bytes(40) + b"a" * 10}
+@every_model
+def test_truncated_blocks_do_not_come_back_when_the_file_grows(filesystem):
+    left = at_the_end("put f 8192", "truncate f 4096; write f 5000 1", "f", filesystem)
+    assert {data[4096:5000] for data in left if len(data) == 5001} == {bytes(904)}
+
+
+def test_the_zeros_of_a_truncation_can_outrun_it_narrowly_except_on_btrfs():
+    def marks(filesystem):
+        worlds = explore("put f 100", "truncate f 10", filesystem).worlds()
+        return {read(world, "f"): world.narrow for world in worlds}
+
+    assert marks("btrfs") == {OLD: False, b"A" * 10: False}
+    assert marks("xfs") == {**marks("btrfs"), b"A" * 10 + bytes(90): True}
+
+
+def test_on_btrfs_an_older_write_can_narrowly_carry_a_later_size():
+    worlds = explore("create f", "append f 4096; append f 1", "btrfs").worlds()
+    marks = {read(world, "f"): world.narrow for world in worlds}
+    assert marks[b"a" * 4096 + b"\0"]
+    assert bytes(4097) not in marks
 
 
 def test_a_hole_punched_over_a_terabyte_costs_the_blocks_with_data():

@@ -34,6 +34,8 @@ class Candidate(NamedTuple):
     family: int
     variant: int
     point: int
+    lane: str
+    """The kind of unit in question: losing a NAME may take much along, and DATA next to nothing."""
     subject: int
     """The unit that it is about, or the first unit of the call."""
     detail: int = 0
@@ -49,6 +51,7 @@ class _Subject(NamedTuple):
     first: int
     last: int
     kind: Hashable
+    lane: str
 
 
 class Families:
@@ -86,7 +89,7 @@ class Families:
         return in_rounds(in_rounds(self._groups))
 
     def cut(self, candidate: Candidate) -> Cut:
-        family, variant, point, number, detail = candidate
+        family, variant, point, _, number, detail = candidate
         if family == 0:
             return Cut()
         call_start, call_stop = self._call_range(number)
@@ -125,9 +128,10 @@ class Families:
         for number in numbers:
             forced_at = self._log.units[number].forced_at
             until = min(bisect_left(self._points, forced_at), len(self._points) - 1)
-            self._units.append(_Subject(number, first, until, kind))
+            lane = type(self._log.units[number]).__name__
+            self._units.append(_Subject(number, first, until, kind, lane))
             last = max(last, until)
-        self._calls.append(_Subject(numbers[0], first, last, kind))
+        self._calls.append(self._units[-len(numbers)]._replace(last=last))
 
     def _forced_only(self) -> Iterable[Group]:
         self.sizes[0] = len(self._points)
@@ -200,14 +204,16 @@ class Families:
             self.sizes[family] += subject.last - subject.first + 1
             kind = (
                 subject.kind,
-                type(self._log.units[subject.number]),
+                subject.lane,
                 subject.last >= self._claim,
             )
             groups.setdefault(kind, []).append(subject)
 
         def at_its_points(subject: _Subject) -> Group:
             for point in self._points_between(subject.first, subject.last):
-                yield Candidate(family, variant, point, subject.number, detail(subject.number))
+                yield Candidate(
+                    family, variant, point, subject.lane, subject.number, detail(subject.number)
+                )
 
         return (in_rounds(map(at_its_points, self._by_promise(group))) for group in groups.values())
 
@@ -264,8 +270,8 @@ class Families:
 
 
 def _forced_only_group(points: list[int]) -> Group:
-    return (Candidate(0, 0, points[index], 0) for index in spread(len(points)))
+    return (Candidate(0, 0, points[index], "", 0) for index in spread(len(points)))
 
 
 def _pair_group(lost: _Subject, kept: _Subject, points: Iterable[int]) -> Group:
-    return (Candidate(3, 0, point, kept.number, lost.number) for point in points)
+    return (Candidate(3, 0, point, lost.lane, kept.number, lost.number) for point in points)

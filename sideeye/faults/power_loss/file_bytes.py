@@ -24,7 +24,7 @@ class FileBytes:
 
     def __init__(self, log: UnitLog, history: History, kept: bytearray) -> None:
         self._log, self._history, self._kept = log, history, kept
-        self._cut_sizes = [log.size(number) for number in history.cuts]
+        self._cut_sizes = [log.cuts_from(number) for number in history.cuts]
         self._cuts_kept = 0
         self._checkpoints: dict[int, bytes] = {}
         self.content = history.base.content

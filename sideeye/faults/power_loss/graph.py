@@ -22,8 +22,8 @@ class Graph:
         forced = [number for number, unit in enumerate(units) if unit.forced_at != NEVER]
         self._by_forcing = sorted(forced, key=self._forced_at)
         self._forced_count, self._forced = 0, 0
-        self._needs = _Walk(units, lambda n: units[n].needs + units[n].follows, max)
-        self._dependants = _Walk(units, lambda n: self._needed_by.get(n, ()), min)
+        self._needs = _Walk(units, self._needs_of, max)
+        self._dependants = _Walk(units, self._dependants_of, min)
 
     def forced(self, point: int) -> Mask:
         count = bisect_left(self._by_forcing, point, key=self._forced_at)
@@ -42,13 +42,25 @@ class Graph:
     def _forced_at(self, number: int) -> int:
         return self._units[number].forced_at
 
+    def _needs_of(self, number: int, point: int) -> Iterable[int]:
+        unit = self._units[number]
+        return unit.needs + unit.follows_own + (unit.follows if unit.logged_at >= point else ())
+
+    def _dependants_of(self, number: int, point: int) -> Iterable[int]:
+        needed_by, followed_by = self._reverse_edges
+        yield from needed_by.get(number, ())
+        yield from (n for n in followed_by.get(number, ()) if self._units[n].logged_at >= point)
+
     @cached_property
-    def _needed_by(self) -> dict[int, list[int]]:
+    def _reverse_edges(self) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
         needed_by: dict[int, list[int]] = {}
+        followed_by: dict[int, list[int]] = {}
         for number, unit in enumerate(self._units):
-            for need in unit.needs + unit.follows:
+            for need in unit.needs + unit.follows_own:
                 needed_by.setdefault(need, []).append(number)
-        return needed_by
+            for need in unit.follows:
+                followed_by.setdefault(need, []).append(number)
+        return needed_by, followed_by
 
 
 class _Walk:
@@ -61,7 +73,7 @@ class _Walk:
     def __init__(
         self,
         units: Sequence[Unit],
-        edges: Callable[[int], Iterable[int]],
+        edges: Callable[[int, int], Iterable[int]],
         nearest: Callable[[Iterable[int]], int],
     ) -> None:
         self._units, self._edges, self._nearest = units, edges, nearest
@@ -100,7 +112,7 @@ class _Walk:
         while fresh := waiting.pop(segment, found) - found:
             found |= fresh
             for number in fresh:
-                self._queue(self._edges(number), waiting, point, stop)
+                self._queue(self._edges(number, point), waiting, point, stop)
         return found
 
 

@@ -18,12 +18,17 @@ class LiveInode:
         self.size = base.content.size
         self.promised_size = self.size
         """The least size that the next sync of any range leaves on disk."""
-        self.last_trunc: int | None = None
+        self.last_trunc: list[int] = []
         self.emptied = False
         """Truncated to zero and not closed since."""
         self.unsynced_data: dict[int, int] = {}
         """The last DATA by block."""
         self.unsynced_grows: dict[int, list[int]] = {}
+        self.oldest_unsynced: int | None = None
+        """The first DATA since the file was last synced or cut."""
+        self.zeroed_tail: list[int] = []
+        self.unlogged_meta: list[int] = []
+        self.unlogged_content: list[int] = []
         self.unsynced_names: list[int] = []
         self.unsynced_entries: list[int] = []
         self.delayed_grows: list[int] = []
@@ -40,6 +45,7 @@ class LiveInode:
         kept = bisect_left(self._cut_sizes, size)
         self._cut_units[kept:], self._cut_sizes[kept:] = [number], [size]
         self.history.cuts.append(number)
+        self.oldest_unsynced = None
 
     def last_cut_below(self, offset: int) -> list[int]:
         count = bisect_left(self._cut_sizes, offset)

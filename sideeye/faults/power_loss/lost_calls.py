@@ -18,6 +18,12 @@ from sideeye.model.text import counted, listed
 from sideeye.model.world import LostCall
 
 _LABELS = {Name: "name", Trunc: "truncation", Attr: "attributes", Data: "data", Grow: "size"}
+_NAME_PARTS = {
+    "": "the name",
+    "replaced": "the removal of the replaced file",
+    "new": "the new name",
+    "old": "the removal of the old name",
+}
 _RUN = re.compile(r"([a-z]+) (\d{1,9})-(\d{1,9})")
 _TEAR = re.compile(r"data (\d{1,9}) torn (after|before) (\d{1,4})")
 _RETURN = "return"
@@ -80,7 +86,7 @@ def describe(log: UnitLog, call: LostCall) -> str:
         )
     for unit in units:
         if isinstance(unit, Name):
-            phrases.append("the removal of the old name" if unit.half == "old" else "the name")
+            phrases.append(_NAME_PARTS[unit.part])
         elif not isinstance(unit, Data):
             phrases.append("the new attributes" if isinstance(unit, Attr) else "the new size")
     return " and ".join(dict.fromkeys(phrases)) or "only its return"

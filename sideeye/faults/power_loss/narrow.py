@@ -21,6 +21,8 @@ class Narrowness:
         self._synced_names = mask_of(
             [n for n, unit in enumerate(log.units) if isinstance(unit, Name) and unit.just_synced]
         )
+        self._early_grows = mask_of(log.early_grows)
+        self._zeroed_tails = mask_of(log.zeroed_tails)
         self._written_back = (0, 0)
 
     def blamed(self, point: int, kept: Mask, lost: Mask, forced: Mask) -> Mask:
@@ -29,6 +31,8 @@ class Narrowness:
             self._in_flight(point, kept, lost)
             | self._passed_over(point, lost)
             | self._after_middle_versions(kept, lost, forced)
+            # A GROW that an older write outran, and a TRUNC that its own zeros outran.
+            | (lost & ((kept & self._early_grows) >> 1 | (kept & self._zeroed_tails) << 1))
         )
 
     def _in_flight(self, point: int, kept: Mask, lost: Mask) -> Mask:

@@ -21,13 +21,23 @@ class Rules(Struct, frozen=True, kw_only=True):
     """Every unit follows all earlier META."""
     fdatasync_is_fsync: bool = False
     copy_on_write: bool = False
-    """No block is overwritten in place, so none tears."""
+    """No block is overwritten in place, so none tears. Finishing any write commits the size."""
     overwrites_need_space: bool = False
+    range_sync_misses_size: bool = False
+    """Syncing a range of a block that is already on disk does not write the inode."""
+    orders_zeroed_tail: bool = False
+    """A truncation is not committed before the zeros that it puts in its last block."""
 
 
 RULES: dict[Filesystem, Rules] = {
-    "posix": Rules(overwrites_need_space=True),
-    "ext4": Rules(journal=True, auto_da_alloc=True, directory_sync_commits=True),
+    "posix": Rules(overwrites_need_space=True, range_sync_misses_size=True),
+    "ext4": Rules(
+        journal=True,
+        auto_da_alloc=True,
+        directory_sync_commits=True,
+        range_sync_misses_size=True,
+        orders_zeroed_tail=True,
+    ),
     "xfs": Rules(journal=True, size_waits_for_data=True),
     "btrfs": Rules(
         size_waits_for_data=True,

@@ -22,7 +22,11 @@ class Unit(Struct, kw_only=True, gc=False):
     """The number of the op that it is part of."""
     needs: tuple[int, ...] = ()
     follows: tuple[int, ...] = ()
-    """Needs that are waived once this unit is forced."""
+    """Needs that are waived once this unit is forced or logged."""
+    follows_own: tuple[int, ...] = ()
+    """The earlier NAMEs of its inode. Only forcing waives these."""
+    logged_at: int = NEVER
+    """The sync that may have taken it along, without promising to."""
     forced_at: int = NEVER
     """The sync after whose return it cannot be lost."""
 
@@ -33,8 +37,10 @@ class Order(Unit, kw_only=True, gc=False):
 
 class Name(Unit, kw_only=True, gc=False):
     changes: tuple[tuple[Entry, InodeId | None], ...]
-    half: str = ""
-    """`new` or `old`, for the two units of a rename between directories."""
+    subjects: tuple[InodeId, ...]
+    """The inodes that the call names, unnames or moves."""
+    part: str = ""
+    """`replaced`, `new` or `old`, where a rename is more than one unit."""
     just_synced: bool = False
     """It names a file that was synced and not written since."""
 
@@ -45,6 +51,8 @@ class InodeUnit(Unit, kw_only=True, gc=False):
 
 class Trunc(InodeUnit, kw_only=True, gc=False):
     size: int
+    cuts_from: int
+    """Where the bytes that it frees begin. Zeroing the rest of the last block may be DATA."""
 
 
 class Grow(InodeUnit, kw_only=True, gc=False):
@@ -109,6 +117,10 @@ class UnitLog(Struct, kw_only=True):
     """DATA that auto_da_alloc started to write, and the first point at which it had."""
     lesser_grows: set[int] = set()
     """GROWs made by the sync of a range. Any other is larger than all since the last TRUNC."""
+    early_grows: list[int] = []
+    """GROWs that an older write carries to disk. Each comes after the one it doubles."""
+    zeroed_tails: list[int] = []
+    """DATA that is part of a truncation. Each comes before its TRUNC."""
     dropped: set[int] = set()
     """DATA that a failed sync dropped and whose block was not written again."""
 
@@ -125,6 +137,11 @@ class UnitLog(Struct, kw_only=True):
         unit = self.units[number]
         assert isinstance(unit, Data)
         return unit
+
+    def cuts_from(self, number: int) -> int:
+        unit = self.units[number]
+        assert isinstance(unit, Trunc)
+        return unit.cuts_from
 
     def size(self, number: int) -> int:
         unit = self.units[number]

@@ -1,0 +1,133 @@
+"""DATA, GROW, TRUNC and ATTR units: what one call changes in one inode."""
+
+from __future__ import annotations
+
+from sideeye.faults.power_loss.ledger import Ledger
+from sideeye.faults.power_loss.live_inode import LiveInode, blocks_of
+from sideeye.faults.power_loss.rules import BLOCK_BYTES
+from sideeye.faults.power_loss.units import Attr, Data, Grow, Trunc
+from sideeye.model.effects import Punch, Resize, SetAttributes, SetTimes, Write
+from sideeye.model.tree import InodeId
+
+NO_BLOCK = -1
+"""Stands for the block of a GROW that only a sync of the whole file forces."""
+
+
+def add_write(ledger: Ledger, write: Write) -> None:
+    live, end = ledger.inode(write.inode), write.offset + write.length
+    old_size, older_data = live.size, live.oldest_unsynced
+    for block in blocks_of(write.offset, end):
+        number = _add_data(ledger, write, block, end)
+        size = min(end, (block + 1) * BLOCK_BYTES)
+        if size > live.size:
+            live.size = size
+            add_grow(ledger, write.inode, size, block, number)
+    if ledger.rules.copy_on_write and live.size > old_size and older_data is not None:
+        ledger.log.early_grows.append(add_grow(ledger, write.inode, end, NO_BLOCK, older_data))
+
+
+def add_punch(ledger: Ledger, punch: Punch) -> list[int]:
+    live = ledger.inode(punch.inode)
+    end = min(punch.offset + punch.length, live.size)
+    blocks = live.blocks_with_data(blocks_of(punch.offset, end))
+    return [_add_data(ledger, punch, block, end) for block in blocks]
+
+
+def add_grow(ledger: Ledger, inode: InodeId, size: int, block: int, data: int | None) -> int:
+    """`data` is the DATA whose arrival on disk would record the size."""
+    live, rules = ledger.live[inode], ledger.rules
+    needs = live.last_trunc + (ledger.last_meta if rules.journal else [])
+    if rules.size_waits_for_data and data is not None:
+        needs.append(data)
+    number = ledger.add(Grow(inode=inode, size=size), needs, ledger.transaction(inode))
+    live.history.sizes.append(number)
+    live.history.stamps.append(number)
+    live.unsynced_grows.setdefault(block, []).append(number)
+    live.unlogged_content.append(number)
+    if rules.auto_da_alloc:
+        live.delayed_grows.append(number)
+    return number
+
+
+def add_resize(ledger: Ledger, resize: Resize) -> None:
+    live, size = ledger.inode(resize.inode), resize.size
+    needs, cuts_from = live.last_trunc[:], size
+    if size > live.size:
+        needs += live.zeroed_tail
+    elif size < live.size and not ledger.rules.copy_on_write:
+        # The rest of the last block is zeroed in the page cache, and written like any other data.
+        cuts_from = -(-size // BLOCK_BYTES) * BLOCK_BYTES
+        was_clean = size // BLOCK_BYTES not in live.unsynced_data
+        live.zeroed_tail = add_punch(ledger, Punch(resize.inode, size, cuts_from - size))
+        ledger.log.zeroed_tails += live.zeroed_tail
+        if ledger.rules.orders_zeroed_tail and was_clean:
+            needs += live.zeroed_tail
+    unit = Trunc(inode=resize.inode, size=size, cuts_from=cuts_from)
+    number = ledger.add_meta(unit, needs, ledger.transaction(resize.inode))
+    if size < live.size:
+        live.cut(number, cuts_from)
+    live.last_trunc = [number]
+    live.size = live.promised_size = size
+    live.emptied |= size == 0
+    live.history.sizes.append(number)
+    live.history.stamps.append(number)
+    live.unlogged_content.append(number)
+
+
+def add_attributes(ledger: Ledger, effect: SetAttributes | SetTimes) -> None:
+    live = ledger.inode(effect.inode)
+    history = live.history
+    old = ledger.units[history.attrs[-1]] if history.attrs else history.base
+    values = {name: getattr(old, name) for name in ("mode", "uid", "gid", "xattrs", "atime_ns")}
+    values["mtime_ns"] = None
+    for name in values:
+        if (value := getattr(effect, name, None)) is not None:
+            values[name] = value
+    unit = Attr(inode=effect.inode, **values)
+    number = ledger.add_meta(unit, history.attrs[-1:], ledger.transaction(effect.inode))
+    history.attrs.append(number)
+    live.unlogged_meta.append(number)
+    if unit.mtime_ns is not None:
+        history.stamps.append(number)
+
+
+def _add_data(ledger: Ledger, effect: Write | Punch, block: int, end: int) -> int:
+    live, base = ledger.live[effect.inode], block * BLOCK_BYTES
+    start, end = max(effect.offset, base), min(end, base + BLOCK_BYTES)
+    versions = live.history.blocks.setdefault(block, [])
+    previous = versions[-1] if versions else None
+    follows = ledger.transaction(effect.inode)
+    inherited = live.uncut_bytes(block, previous)
+    write = effect if isinstance(effect, Write) else None
+    unit = Data(
+        inode=effect.inode,
+        block=block,
+        start=start - base,
+        end=end - base,
+        source=write.source if write else None,
+        source_offset=write.source_offset + start - effect.offset if write else 0,
+        previous=previous,
+        inherited=inherited,
+        allocated_by=_allocator(ledger, live, block, previous) if inherited else len(ledger.units),
+    )
+    number = ledger.add(unit, versions[-1:] + live.last_cut_below(end), follows)
+    # The page still holds what a failed sync dropped, and is dirty again.
+    while previous is not None and previous in ledger.log.dropped:
+        ledger.log.dropped.remove(previous)
+        previous = ledger.log.data(previous).previous
+    versions.append(number)
+    live.history.stamps.append(number)
+    live.unsynced_data[block] = number
+    live.unlogged_content.append(number)
+    if live.oldest_unsynced is None:
+        live.oldest_unsynced = number
+    return number
+
+
+def _allocator(ledger: Ledger, live: LiveInode, block: int, previous: int | None) -> int | None:
+    """For the DATA that is about to be added."""
+    if previous is None:
+        return None if live.began_with_data(block) else len(ledger.units)
+    before = ledger.log.data(previous)
+    freed = before.source is None and before.end - before.start == BLOCK_BYTES
+    return len(ledger.units) if freed else before.allocated_by
