@@ -1,0 +1,115 @@
+"""Every release opens what earlier ones wrote, and what this one writes meets its schemas.
+
+Each directory of fixtures/ holds the real output of one release for the sideeye.toml in it. The
+files are never edited or made again: a new format version adds a directory.
+"""
+
+import hashlib
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+from msgspec.structs import replace
+
+import sideeye
+from sideeye.engine import handover
+from sideeye.engine.preflight import preflight
+from sideeye.engine.recordings import record_to_file, saved_define
+from sideeye.formats.config import read_config
+from sideeye.formats.report import dump, load
+from sideeye.model.options import Options
+from sideeye.model.refusal import Reason
+from sideeye.model.report import Verdict
+from tests.formats.samples import LIMITS, validate
+
+RELEASES = sorted(path for path in (Path(__file__).parent / "fixtures").iterdir() if path.is_dir())
+HISTORY = b"".join(b"%d\n" % number for number in range(1, 14001))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def define(release, tmp_path):
+    return read_config(shutil.copy(release / "sideeye.toml", tmp_path), LIMITS)
+
+
+@pytest.fixture
+def options(tmp_path):
+    return Options(work=tmp_path / "work")
+
+
+def validate_directory(directory):
+    for name in ("report", "preflight"):
+        validate(json.loads((directory / f"{name}.json").read_bytes()), name)
+    for number in ("000001", "000002", "000003"):
+        validate(json.loads((directory / f"cases/{number}.json").read_bytes()), "case")
+        validate(json.loads((directory / f"evidence/{number}.json").read_bytes()), "evidence")
+    for name in ("states/000001.zip", "states/000002.zip", "trimmed.zip", "notes.recording"):
+        with zipfile.ZipFile(directory / name) as archive:
+            validate(json.loads(archive.read("manifest.json")), "manifest")
+
+
+def test_old_files_meet_the_schemas(release):
+    validate_directory(release)
+
+
+def test_new_files_meet_the_schemas(define, options):
+    work = options.work
+    report = sideeye.explore(define, options)
+    (work / "report.json").write_bytes(dump(report))
+    (work / "preflight.json").write_bytes(dump(preflight(define, options)))
+    record_to_file(define, options, work / "notes.recording")
+    assert handover.bundle(report.case, work / "trimmed.zip", 10_000, LIMITS).omissions
+    validate_directory(work)
+
+
+def test_an_old_report_and_preflight_document_open(release):
+    report = load((release / "report.json").read_bytes())
+    assert (report.verdict, report.earliest.observed) == (Verdict.FAIL, "db is empty")
+    assert {finding.fault for finding in report.findings} >= {"crash", "power-loss", "disk-full"}
+    assert load((release / "preflight.json").read_bytes()).outcome == "recording_accepted"
+
+
+@pytest.mark.parametrize(
+    ("name", "db"),
+    [("cases/000001.json", b""), ("cases/000002.json", b"bread\n"), ("whole.zip", b"")],
+)
+def test_old_states_check_out_with_their_evidence(release, tmp_path, name, db):
+    assert handover.evidence(release / name, LIMITS)[0].finding.subject == "db"
+    assert handover.checkout(release / name, tmp_path / "out", LIMITS) == ()
+    assert (tmp_path / "out/latest").read_bytes() == db
+    assert (tmp_path / "out/history").read_bytes() == HISTORY
+
+
+@pytest.mark.parametrize(
+    ("name", "stored", "fault"),
+    [
+        ("cases/000001.json", False, "crash"),
+        ("cases/000002.json", False, "power-loss"),
+        ("cases/000003.json", False, "disk-full"),
+        ("whole.zip", True, "crash"),
+    ],
+)
+def test_an_old_case_still_fails(release, define, options, name, stored, fault):
+    report = sideeye.replay(release / name, options, define=define, stored=stored)
+    assert [finding.fault for finding in report.findings] == [fault], report
+
+
+def test_an_old_bundle_with_an_omission_is_never_judged(release, define, options):
+    [omission] = handover.evidence(release / "trimmed.zip", LIMITS)[1]
+    assert (omission.path, omission.sha256) == (b"history", hashlib.sha256(HISTORY).hexdigest())
+    report = sideeye.replay(release / "trimmed.zip", options, define=define, stored=True)
+    assert report.unknown_reason is Reason.STATE_INCOMPLETE
+
+
+def test_an_old_recording_is_judged_without_its_program(release, define, options):
+    path = release / "notes.recording"
+    assert saved_define(path, LIMITS).operation == define.operation
+    define = replace(define, setup="false", operation="false", fault="crash")
+    report = sideeye.explore(define, replace(options, recording=path))
+    assert (report.verdict, report.earliest.observed) == (Verdict.FAIL, "db is empty"), report
