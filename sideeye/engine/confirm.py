@@ -47,7 +47,7 @@ def confirm(judging: Judging, fault: Fault, group: Group, *, is_live: bool) -> C
     elif judgement.commands_object:
         confirmation, detail = "judged_again", "by judging that state again, alone at the real path"
     if fault == "crash" and not is_live:
-        if obstacle := _real_kill(judging, scene.world.id):
+        if obstacle := _real_kill(judging, scene.world, judgement):
             detail += f"; not by a real kill, because {obstacle}"
         else:
             confirmation, detail = "real_kill", "by really killing the program there"
@@ -143,9 +143,9 @@ def _wavers(order: Order, id: WorldId) -> Refusal:
     )
 
 
-def _real_kill(judging: Judging, id: WorldId) -> str | None:
-    """None if SIGKILL at that point fails too; otherwise why it could not be tried."""
-    order = judging.order
+def _real_kill(judging: Judging, world: World, derived: Judgement) -> str | None:
+    """None if SIGKILL at that point fails too; otherwise why that says nothing."""
+    order, id = judging.order, world.id
     if order.run.options.recording is not None:
         return "the recording was made in another run"
     order.run.progress("confirming with a real kill")
@@ -158,6 +158,13 @@ def _real_kill(judging: Judging, id: WorldId) -> str | None:
     if live.judgement.violations:
         return None
     if live.judgement.unjudged is None:
+        # The file rules read only what was recorded, so for them the runs must have differed.
+        if any(violation.rule not in COMMAND_RULES for violation in derived.violations):
+            return "the live run wrote or printed something else"
+        if live.scene is None or live.scene.output.count(b"\n") < order.output(world).count(b"\n"):
+            return "the live run had printed less by then"
+        if derived.claimed and not live.judgement.claimed:
+            return "the live run had not claimed success by then"
         raise Distrust(Way("live", f"a real kill before call {id.point} contradicted a failure"))
     if live.judgement.unjudged.reason is Reason.KILL_DID_NOT_LAND:
         return "the order of its calls did not repeat"

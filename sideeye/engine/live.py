@@ -108,15 +108,23 @@ def _land(order: Order, id: WorldId, worker: Worker | None) -> Scene | Refusal:
             return Refusal(Reason.CHILD_TIMED_OUT, message, "raise --world-timeout, if it is slow")
         struck = any(op.injected for op in live.ops) if id.injection else live.killed_before
         miss = divergence(order.recording, id.point, live.ops[: aim.point - 1])
-        if not struck and id.point < order.recording.end:
-            miss = miss or Divergence(id.point, order.recording.ops[id.point - 1], None)
+        if not struck and miss is None:
+            miss = _ended_early(order.recording, id, live)
         # An error in a run that took another way is as real, and no derived world stands on it.
         if miss is None or (id.injection and struck and attempt == _ATTEMPTS):
             return _scene(order, id, live, worker)
-        point = max(1, aim.point + miss.shift) if miss.shift and struck else id.point
+        point = max(1, min(aim.point, live.end) + miss.shift) if miss.shift else id.point
         aim = WorldId(point, injection=id.injection and replace(id.injection, point=point))
     assert miss is not None
     return _did_not_land(id, miss)
+
+
+def _ended_early(recording: Recording, id: WorldId, live: Recording) -> Divergence | None:
+    """A kill in front of a last sync that this run did not make leaves what its end leaves."""
+    miss = divergence(recording, recording.end, live.ops)
+    if miss is None and id.injection is None:
+        return None
+    return Divergence(id.point, recording.ops[id.point - 1], None)
 
 
 def _scene(order: Order, id: WorldId, live: Recording, worker: Worker | None) -> Scene:

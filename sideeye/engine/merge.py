@@ -29,8 +29,9 @@ def _in_order(reports: Sequence[Report]) -> list[Report]:
             raise _refusal(f"report {number} is not that of a shard that ran{why}")
         if (report.shard.identity, report.shard.count) != (first.identity, first.count):
             raise _refusal(f"report {number} is of another recording, define or number of shards")
-        if by_index.setdefault(report.shard.index, report) is not report:
+        if report.shard.index in by_index:
             raise _refusal(f"shard {report.shard.index}/{first.count} was given twice")
+        by_index[report.shard.index] = report
     if first is None:
         raise _refusal("no report was given")
     if missing := [f"{k}/{first.count}" for k in range(1, first.count + 1) if k not in by_index]:

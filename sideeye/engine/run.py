@@ -14,12 +14,12 @@ from msgspec.structs import replace
 from sideeye.engine.option_checks import check_options
 from sideeye.judge.answers import Commands
 from sideeye.model.command import Launch
-from sideeye.model.define import Define
+from sideeye.model.define import AnyPath, Define
 from sideeye.model.options import Options, Progress
 from sideeye.model.refusal import Reason, Refusal, Refused, refuse
-from sideeye.model.report import Report, Verdict, blank_report, refused_report
+from sideeye.model.report import Observed, Report, Verdict, blank_report, refused_report
 from sideeye.model.resolve import Plan, resolve
-from sideeye.model.text import decoded, pasteable, shown
+from sideeye.model.text import decoded, listed, pasteable, shown
 from sideeye.model.tree import Tree
 from sideeye.process.containment import contained_run
 from sideeye.state.custody import Custody, custody
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from sideeye.workers.worker import Worker
 
 Result = TypeVar("Result")
+Document = TypeVar("Document", bound=Observed)
 
 
 class Notes:
@@ -115,11 +116,13 @@ def declared_commands(plan: Plan, state: str) -> Commands:
     return Commands(view, check)
 
 
-def reported(pipeline: Callable[[Notes], Result]) -> Result | Report:
+def reported(pipeline: Callable[[Notes], Document]) -> Document | Report:
     """Run a pipeline. A refusal, or a fault of sideeye's own, ends in a report as well."""
     notes = Notes()
     try:
-        return pipeline(notes)
+        result = pipeline(notes)
+        # Putting the state back comes after the verdict, and may have more to tell.
+        return replace(result, warnings=tuple(dict.fromkeys((*result.warnings, *notes.warnings))))
     except Refused as refused:
         refusal = refused.refusal
     except OSError as error:
@@ -146,7 +149,7 @@ def running(define: Define, options: Options, notes: Notes) -> Iterator[Run]:
 
             stack.enter_context(stop_when_orphaned())
         with before_recording():
-            held = stack.enter_context(_custody(plan, options))
+            held = stack.enter_context(_custody(plan, options, notes))
         # Inside the custody: all that the run started is dead before the state is put back.
         stack.enter_context(contained_run())
         notes.set(state=decoded(held.state))
@@ -173,19 +176,28 @@ def describe_program(plan: Plan, key: str) -> str:
 
 
 @contextmanager
-def _custody(plan: Plan, options: Options) -> Iterator[Custody]:
-    def path(value: str | os.PathLike[str] | None) -> str | None:
+def _custody(plan: Plan, options: Options, notes: Notes) -> Iterator[Custody]:
+    def path(value: AnyPath | None) -> str | None:
         return None if value is None else os.path.abspath(value)
 
-    with custody(
-        state=plan.state,
-        work=path(options.work),
-        project=path(options.project) or os.getcwd(),
-        state_under=path(options.state_under),
-        limits=options.limits,
-        command_line=pasteable(sys.argv),
-    ) as held:
-        yield held
+    held = None
+    try:
+        with custody(
+            state=plan.state,
+            work=path(options.work),
+            project=path(options.project) or os.getcwd(),
+            state_under=path(options.state_under),
+            limits=options.limits,
+            command_line=pasteable(sys.argv),
+        ) as held:
+            for warning in held.warnings:
+                notes.warn(warning)
+            yield held
+    finally:
+        for kept in held.kept if held else ():
+            notes.warn(
+                f"{listed(kept.paths)}, which sideeye did not write, is kept in {shown(kept.place)}"
+            )
 
 
 def _note_define(plan: Plan, options: Options, notes: Notes) -> None:

@@ -1,0 +1,1 @@
+"""What runs against the real world: targets, benchmarks, real filesystems, fuzzers, the soak."""

@@ -1,0 +1,52 @@
+/* The operations and checks that the benchmarks run, each on the file `data` in the state. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+static char line[64];
+
+static int append(long count)
+{
+	int fd = open("data", O_WRONLY | O_APPEND);
+	for (long n = 0; n < count; n++) {
+		snprintf(line, sizeof line, "%062ld\n", n);
+		if (write(fd, line, sizeof line) != sizeof line)
+			return 1;
+	}
+	return 0;
+}
+
+/* Five calls: open, two writes, fsync, rename. */
+static int replace(void)
+{
+	int fd = open("draft", O_WRONLY | O_CREAT | O_TRUNC, 0644);
+	return write(fd, "ne", 2) != 2 || write(fd, "w\n", 2) != 2 || fsync(fd) ||
+	       rename("draft", "data");
+}
+
+static double cpu_ms(void)
+{
+	struct timespec now;
+	clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
+	return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+}
+
+static int check(long burn_ms)
+{
+	while (cpu_ms() < burn_ms)
+		;
+	return read(open("data", O_RDONLY), line, 3) != 3 || memcmp(line, "old", 3);
+}
+
+int main(int argc, char **argv)
+{
+	long number = argc > 2 ? atol(argv[2]) : 0;
+	if (argc < 2 || chdir(getenv("SIDEEYE_STATE_DIR")))
+		return 2;
+	if (!strcmp(argv[1], "append"))
+		return append(number);
+	return strcmp(argv[1], "replace") ? check(number) : replace();
+}

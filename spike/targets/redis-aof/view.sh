@@ -1,0 +1,6 @@
+#!/bin/sh
+set -eu
+. ./server.sh
+start
+cli mget cash savings
+stop

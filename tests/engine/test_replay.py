@@ -1,0 +1,99 @@
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from sideeye.model.landmark import prefix_hash
+from sideeye.model.op import Op, OpKind
+from tests.engine.project import BY_RENAME, IN_PLACE, OLD_OR_NEW, Project, outcome, shell
+
+
+def test_the_replay_line_runs_as_pasted_from_anywhere(tmp_path):
+    awkward = tmp_path / "it's a $(place)"
+    awkward.mkdir()
+    report = Project(awkward).explore(IN_PLACE)
+    pasted = subprocess.run(["bash", "-c", report.replay], cwd=tmp_path, capture_output=True)
+    assert (pasted.returncode, b"f is empty" in pasted.stdout) == (1, True)
+
+
+def test_replay_judges_one_world_confirms_it_and_saves_nothing(project):
+    found = project.explore(IN_PLACE, check=OLD_OR_NEW)
+    report = project.replay(found.case)
+    assert (outcome(report), report.explored, report.earliest) == ("FAIL", 2, found.earliest)
+    assert report.findings[0].confirmation == "real_kill"
+    assert len(list((project.directory / ".sideeye/cases").iterdir())) == 1
+
+
+def test_a_fixed_bug_no_longer_applies_and_goes_green_when_explored(project):
+    case = project.explore(IN_PLACE).case
+    assert outcome(project.replay(case, BY_RENAME)) == "case_no_longer_applies"
+    assert outcome(project.replay(case, BY_RENAME, or_explore=True)) == "PASS"
+    assert outcome(project.replay(case, f": > g; {IN_PLACE}", or_explore=True)) == "FAIL"
+
+
+def test_a_fix_in_the_recovery_code_passes_the_same_world(project):
+    keys = {"builtin": False, "operation": "cp f backup; echo new > f"}
+    case = project.explore(check=OLD_OR_NEW, **keys).case
+    repairing = f"test -s f || cp backup f; {OLD_OR_NEW}"
+    assert outcome(project.replay(case, check=repairing, **keys)) == "PASS"
+    assert outcome(project.replay(case, check=repairing, stored=True, **keys)) == "PASS"
+
+
+def test_the_point_is_found_whatever_follows_it_and_whatever_failed_before(project):
+    case = project.explore(IN_PLACE).case
+    report = project.replay(case, f"mkdir f 2> /dev/null || :; {IN_PLACE}; : > later")
+    assert (outcome(report), report.earliest.crash_point) == ("FAIL", 3)
+
+
+def test_random_names_before_the_point_do_not_matter(project):
+    case = project.explore("t=$(mktemp -p .); rm f; echo new > $t; mv $t f").case
+    assert outcome(project.replay(case)) == "FAIL"
+
+
+def test_a_committed_case_works_in_another_checkout(project, tmp_path_factory):
+    other = Project(tmp_path_factory.mktemp("checkout"))
+    case = shutil.copy(project.explore(IN_PLACE).case, other.directory)
+    report = other.replay(case, IN_PLACE)
+    assert (outcome(report), report.earliest.before.path) == ("FAIL", str(other.state / "f"))
+    assert outcome(other.replay(case, IN_PLACE, stored=True)) == "state_incomplete"
+
+
+def test_a_stored_state_is_judged_without_the_operation(project):
+    case = project.explore(IN_PLACE, check=OLD_OR_NEW).case
+    report = project.replay(case, "exit 9", check=OLD_OR_NEW, stored=True)
+    assert (outcome(report), report.findings[0].confirmation) == ("FAIL", "stored")
+    assert report.replay.endswith("--stored")
+
+
+def test_the_prefix_hash_is_that_of_the_interface():
+    assert prefix_hash([Op(OpKind.OPEN, b"db"), Op(OpKind.WRITE, b"db")]) == "749c1517e977c656"
+
+
+@pytest.mark.parametrize(("ops_total", "expected"), [(2, "FAIL"), (3, "case_no_longer_applies")])
+def test_an_old_case_counts_only_the_ten_ops(project, ops_total, expected):
+    path = str(project.state / "f")
+    define = {"setup": shell("echo old > f"), "operation": shell(f"chmod 600 f; {IN_PLACE}")}
+    case = project.directory / "old.json"
+    case.write_text(
+        json.dumps(
+            {
+                "schema": "sideeye/case",
+                "case_version": 3,
+                "sideeye_version": "1.12.0",
+                "contract_version": 19,
+                "define": {"state": "state", "expected_status": 0, **define},
+                "k": 2,
+                "ops_total": ops_total,
+                "prefix_hash": "749c1517e977c656",
+                "after_class": "open",
+                "after_path": path,
+                "before_class": "write",
+                "before_path": path,
+                "violation": "hybrid",
+            }
+        )
+    )
+    report = project.replay(case)
+    assert outcome(report) == expected
+    assert [finding.crash_point for finding in report.findings] in ([], [3])
