@@ -33,7 +33,7 @@ class Value(click.ParamType):  # type: ignore[type-arg]
 
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
-    ) -> list[CompletionItem]:  # type: ignore[type-arg]
+    ) -> list[CompletionItem]:
         return [CompletionItem(incomplete, type=self._completes)] if self._completes else []
 
 

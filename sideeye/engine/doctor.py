@@ -76,7 +76,8 @@ def _try_recorder(directory: str, record: Callable[..., Recording]) -> str | Non
     )
     with Store(os.path.join(directory, "store")) as store:
         site = Site(state, store, Limits())
-        recording = record(launch, site, site.scan(), store)
+        site.show(initial := site.scan(), stable_order=True)
+        recording = record(launch, site, initial, store)
     if recording.final.at(b"f") is None:
         return f"a write was not seen. {last_words(recording.outcome.stderr)}".strip()
     return None

@@ -50,7 +50,7 @@ def demo(fixed: bool, **values: Any) -> int:
 
 
 def _config(action: str) -> str:
-    notes = [sys.executable, "-I", "-S", "notes.py"]
+    notes = [sys.executable, "notes.py"]
     return f"""\
 [world]
 state = "state"

@@ -1,0 +1,92 @@
+"""What each tool does."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from typing import Any
+
+import anyio
+import msgspec
+from mcp import types
+from mcp.server.context import ServerRequestContext
+
+from sideeye.engine import handover
+from sideeye.formats.documents import valid_unicode
+from sideeye.mcp import catalogue
+from sideeye.mcp.child import run_child
+from sideeye.mcp.results import Results, result
+from sideeye.mcp.settings import Settings, confined_file
+from sideeye.model.options import Limits, Progress
+from sideeye.model.refusal import Refused
+from sideeye.render.markdown import evidence_markdown
+from sideeye.render.text import report_text
+
+Context = ServerRequestContext[Any]
+
+
+class Tools:
+    def __init__(self, settings: Settings, directory: str, results: Results) -> None:
+        self._settings = settings
+        self._directory = directory
+        self._results = results
+        # A work directory admits one run, so calls wait their turn.
+        self._turn = anyio.Lock()
+
+    async def list(self, context: Context, params: object) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=catalogue.listing())
+
+    async def call(
+        self, context: Context, params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        arguments = catalogue.parse_call(params.name, params.arguments)
+        try:
+            return await self._call(context, arguments)
+        except Refused as refused:
+            return result(f"{refused}\nNext: {refused.refusal.next_step}", is_error=True)
+
+    async def _call(self, context: Context, call: catalogue.Arguments) -> types.CallToolResult:
+        match call:
+            case catalogue.Explore():
+                return await self._run(context, "explore", self._config(call.config_path))
+            case catalogue.Preflight():
+                twice = ["--twice"] if call.twice else []
+                return await self._run(context, "preflight", self._config(call.config_path), *twice)
+            case catalogue.Replay():
+                case = self._case(call.case_path)
+                return await self._run(context, "replay", case, "--fresh-state")
+            case catalogue.Evidence():
+                return await self._evidence(self._case(call.case_path))
+        assert isinstance(call, catalogue.ReadResult)
+        return self._results.page(call.handle, call.offset, call.length)
+
+    def _config(self, path: str) -> str:
+        return f"--config={confined_file(path, self._settings.root)}"
+
+    def _case(self, path: str) -> str:
+        return confined_file(path, self._settings.root, self._directory)
+
+    async def _run(self, context: Context, *arguments: str) -> types.CallToolResult:
+        settings, steps = self._settings, itertools.count(1)
+        flags = [f"--work={self._directory}", f"--state-under={settings.state_root}"]
+        flags += [f"--oracle={settings.oracle}"] if settings.oracle else []
+
+        async def on_progress(progress: Progress) -> None:
+            # The protocol wants a number that only rises, and each stage counts from 0.
+            count = f" {progress.done}/{progress.total}" if progress.total else ""
+            await context.session.report_progress(next(steps), None, progress.stage + count)
+
+        async with self._turn:
+            report_path = os.path.join(self._directory, "report.json")
+            document, data = await run_child(
+                [*arguments, *flags], settings.child_env, report_path, on_progress
+            )
+        text = report_text(document, colour=False)
+        return self._results.deliver(text, data, is_error=document.exit_code > 1)
+
+    async def _evidence(self, path: str) -> types.CallToolResult:
+        evidence, omissions = await anyio.to_thread.run_sync(handover.evidence, path, Limits())
+        text = evidence_markdown(evidence, omissions)
+        return self._results.deliver(
+            text, msgspec.json.encode(valid_unicode(evidence)), is_error=False
+        )

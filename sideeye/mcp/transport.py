@@ -1,0 +1,134 @@
+"""Stdio for the SDK's server. The SDK's own transport reads lines of any length, and lets the
+first request decide for good whether the client is one that initializes."""
+
+from __future__ import annotations
+
+import os
+import select
+import stat
+from contextlib import suppress
+from typing import Any
+
+import anyio
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from mcp import types
+from mcp.server.lowlevel import Server
+from mcp.shared.message import SessionMessage
+
+from sideeye.mcp.lines import LINE_BYTES_MAX, LineCutter, Skim
+
+_VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+_READ_BYTES = 1 << 16
+
+_Inbox = MemoryObjectSendStream[SessionMessage | Exception]
+
+
+class Transport:
+    def __init__(self) -> None:
+        # From here on, stray input and output miss the wire.
+        self._input, self._output = os.dup(0), os.dup(1)
+        with open(os.devnull) as null:
+            os.dup2(null.fileno(), 0)
+        os.dup2(2, 1)
+        self._writing = anyio.Lock()
+        self._unanswered: set[object] = set()
+        self._answered = anyio.Event()
+
+    async def serve(self, server: Server[Any]) -> None:
+        """Until the input has ended and all of it is answered, or nobody reads the answers."""
+        async with anyio.create_task_group() as tasks:
+            inboxes = []
+            for _ in ("for requests after `initialize`", "for requests that carry their version"):
+                inbox, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+                outgoing, outbox = anyio.create_memory_object_stream[SessionMessage]()
+                options = server.create_initialization_options()
+                tasks.start_soon(server.run, incoming, outgoing, options)
+                tasks.start_soon(self._relay, outbox)
+                inboxes.append(inbox)
+            tasks.start_soon(self._watch_reader, tasks.cancel_scope)
+            await self._read(*inboxes)
+            while self._unanswered:
+                self._answered = anyio.Event()
+                await self._answered.wait()
+            tasks.cancel_scope.cancel()
+
+    async def _read(self, handshake: _Inbox, enveloped: _Inbox) -> None:
+        cutter, ended = LineCutter(), False
+        while not ended:
+            await _ready(anyio.wait_readable, self._input)
+            data = os.read(self._input, _READ_BYTES)
+            ended = not data
+            for line in cutter.feed(data):
+                message = await self._parse(line)
+                if isinstance(message, types.JSONRPCRequest):
+                    self._unanswered.add(message.id)
+                    inbox = enveloped if _has_envelope(message) else handshake
+                    await inbox.send(SessionMessage(message))
+                elif isinstance(message, types.JSONRPCNotification):
+                    self._note_cancellation(message)
+                    await handshake.send(SessionMessage(message))
+                    await enveloped.send(SessionMessage(message))
+
+    async def _parse(self, line: bytes | Skim) -> types.JSONRPCMessage | None:
+        if isinstance(line, Skim):
+            text = f"the request line is longer than {LINE_BYTES_MAX} bytes"
+            await self._reject(line, types.INVALID_REQUEST, text)
+            return None
+        skim = Skim()
+        skim.feed(line)
+        code, text = types.INVALID_REQUEST, "not a JSON-RPC 2.0 request"
+        try:
+            message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
+            # A request with a bad id passes for a notification.
+            if isinstance(message, types.JSONRPCRequest) or not skim.wants_answer:
+                return message
+        except ValueError as error:
+            if "json_invalid" in str(error):
+                code, text = types.PARSE_ERROR, "not valid JSON"
+        await self._reject(skim, code, text)
+        return None
+
+    async def _reject(self, skim: Skim, code: int, text: str) -> None:
+        if skim.wants_answer:
+            error = types.ErrorData(code=code, message=text)
+            await self._write(types.JSONRPCError(jsonrpc="2.0", id=skim.id, error=error))
+
+    def _note_cancellation(self, message: types.JSONRPCNotification) -> None:
+        request_id = (message.params or {}).get("requestId")
+        if message.method == "notifications/cancelled" and isinstance(request_id, int | str):
+            self._unanswered.discard(request_id)
+
+    async def _relay(self, outbox: MemoryObjectReceiveStream[SessionMessage]) -> None:
+        async for item in outbox:
+            await self._write(item.message)
+            if isinstance(item.message, types.JSONRPCResponse | types.JSONRPCError):
+                self._unanswered.discard(item.message.id)
+                self._answered.set()
+
+    async def _write(self, message: types.JSONRPCMessage) -> None:
+        line = message.model_dump_json(by_alias=True, exclude_unset=True) + "\n"
+        data = memoryview(line.encode())
+        async with self._writing:
+            with suppress(OSError):
+                while data:
+                    # A ready pipe takes this much without blocking, so signals are still heard.
+                    await _ready(anyio.wait_writable, self._output)
+                    data = data[os.write(self._output, data[: select.PIPE_BUF]) :]
+
+    async def _watch_reader(self, serving: anyio.CancelScope) -> None:
+        """The write end of a pipe polls as ready to read once its reader has gone."""
+        if stat.S_ISFIFO(os.fstat(self._output).st_mode):
+            await anyio.wait_readable(os.dup(self._output))
+            serving.cancel()
+
+
+async def _ready(wait: Any, fd: int) -> None:
+    # epoll refuses regular files and /dev/null, which are always ready.
+    await anyio.lowlevel.checkpoint()
+    with suppress(PermissionError):
+        await wait(fd)
+
+
+def _has_envelope(request: types.JSONRPCRequest) -> bool:
+    meta = (request.params or {}).get("_meta")
+    return request.method != "initialize" and isinstance(meta, dict) and _VERSION_KEY in meta

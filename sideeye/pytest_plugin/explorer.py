@@ -1,0 +1,97 @@
+"""The `sideeye` fixture."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from sideeye.engine.explore import explore
+from sideeye.engine.replay import replay
+from sideeye.formats.case import read_case
+from sideeye.model.define import AnyPath, Define
+from sideeye.model.options import Options
+from sideeye.model.refusal import Refused
+from sideeye.model.report import Report, Verdict, refused_report
+from sideeye.pytest_plugin.failure import failure_text
+
+
+class Explorer:
+    """Keywords are the fields of `Define` and of `Options`. Anything but PASS fails the test."""
+
+    def __init__(self, temporary: pytest.TempPathFactory) -> None:
+        self._temporary = temporary
+
+    def explore(self, **keywords: Any) -> Report:
+        """Without `state`, each call gets a new, empty directory."""
+        __tracebackhide__ = True
+        fields, options = self._split(keywords)
+        define = self._define(fields)
+        with self._turn_at(define.state):
+            return passed(lambda: explore(define, options))
+
+    def replay(self, case: AnyPath, **keywords: Any) -> Report:
+        """Explores in full if the case's crash point is gone. Without keywords of `Define`, the
+        define is the case's own."""
+        __tracebackhide__ = True
+        fields, options = self._split(keywords)
+        define = self._define(fields) if fields else None
+
+        def run() -> Report:
+            with self._turn_at((define or read_case(case, options.limits).define).state):
+                return replay(case, options, define=define, or_explore=True)
+
+        return passed(run)
+
+    def _split(self, keywords: dict[str, Any]) -> tuple[dict[str, Any], Options]:
+        __tracebackhide__ = True
+        known = (*Define.__struct_fields__, *Options.__struct_fields__)
+        for name in keywords.keys() - known:
+            from difflib import get_close_matches
+
+            advice = "".join(f"; did you mean {c!r}?" for c in get_close_matches(name, known, n=1))
+            raise TypeError(f"unexpected keyword argument {name!r}{advice}")
+        fields = {k: v for k, v in keywords.items() if k in Define.__struct_fields__}
+        options = {k: v for k, v in keywords.items() if k not in fields}
+        if "work" not in options:
+            options["work"] = self._temporary.mktemp("sideeye-work")
+        if workers := os.environ.get("PYTEST_XDIST_WORKER_COUNT"):
+            options.setdefault("jobs", max(1, len(os.sched_getaffinity(0)) // int(workers)))
+        return fields, Options(**options)
+
+    def _define(self, fields: dict[str, Any]) -> Define:
+        __tracebackhide__ = True
+        if "state" not in fields:
+            fields["state"] = self._temporary.mktemp("sideeye-state")
+        return Define(**fields)
+
+    @contextmanager
+    def _turn_at(self, state: AnyPath) -> Iterator[None]:
+        """The engine refuses a second run on the same or a nested state; xdist's workers queue."""
+        with ExitStack() as held:
+            if "PYTEST_XDIST_WORKER" in os.environ:
+                locks = self._temporary.getbasetemp().parent / "sideeye-locks"
+                locks.mkdir(exist_ok=True)
+                path = Path(os.path.realpath(state))
+                for directory in (*reversed(path.parents), path):
+                    name = hashlib.sha256(bytes(directory)).hexdigest()
+                    lock = held.enter_context((locks / name).open("ab"))
+                    fcntl.flock(lock, fcntl.LOCK_EX if directory == path else fcntl.LOCK_SH)
+            yield
+
+
+def passed(run: Callable[[], Report]) -> Report:
+    __tracebackhide__ = True
+    try:
+        report = run()
+    except Refused as refused:
+        report = refused_report(refused.refusal)
+    if report.verdict is not Verdict.PASS:
+        pytest.fail(failure_text(report), pytrace=False)
+    return report

@@ -1,0 +1,152 @@
+"""Stopping a run."""
+
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from sideeye.formats.report import dump
+from sideeye.model.report import Verdict, blank_report
+from tests.support.cli import (
+    BY_RENAME,
+    HANGS,
+    PATIENCE_S,
+    files_in,
+    hanging_pid,
+    is_running,
+    sideeye,
+    started,
+    wait_until,
+    write_config,
+)
+
+STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE]
+
+
+def default_signals():
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+
+
+@pytest.mark.parametrize("number", STOP_SIGNALS)
+def test_a_signal_stops_everything_and_leaves_no_report(tmp_path, state, number):
+    write_config(tmp_path, HANGS)
+    (tmp_path / "r.json").write_bytes(dump(blank_report(Verdict.PASS)))
+    with started("explore", "--json", "r.json", cwd=tmp_path, preexec_fn=default_signals) as run:
+        pid = hanging_pid(tmp_path)
+        assert not (tmp_path / "r.json").exists()
+        run.send_signal(number)
+        stdout, stderr = run.communicate(timeout=PATIENCE_S)
+    assert (run.returncode, stdout) == (-number, b"")
+    assert stderr.decode().splitlines()[-1] == f"sideeye: stopped by {number.name}; no report"
+    assert b"Traceback" not in stderr
+    assert not is_running(pid)
+    assert not (tmp_path / "r.json").exists()
+    assert files_in(state) == {"f": b"found\n"}
+
+
+def test_a_signal_that_was_ignored_at_the_start_stays_ignored(tmp_path, state):
+    def as_nohup_does():
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+    write_config(tmp_path, HANGS)
+    with started("explore", cwd=tmp_path, preexec_fn=as_nohup_does) as run:
+        hanging_pid(tmp_path)
+        run.send_signal(signal.SIGHUP)
+        run.terminate()
+        assert run.wait(PATIENCE_S) == -signal.SIGTERM
+    assert files_in(state) == {"f": b"found\n"}
+
+
+def test_restore_brings_the_state_back_after_sigkill(tmp_path, state):
+    write_config(tmp_path, HANGS)
+    with started("explore", cwd=tmp_path):
+        pid = hanging_pid(tmp_path)
+    wait_until(lambda: not is_running(pid))
+    wait_until(lambda: sideeye("restore", "--list", cwd=tmp_path).stdout == f"{state}\n")
+    write_config(tmp_path, BY_RENAME)
+    refused = sideeye("explore", cwd=tmp_path)
+    assert (refused.returncode, "sideeye restore" in refused.stdout) == (3, True)
+    run = sideeye("restore", cwd=tmp_path)
+    assert (run.returncode, files_in(state)) == (0, {"f": b"found\n"})
+    assert f"Restored {state}" in run.stdout
+    assert (
+        "Nothing to restore" in sideeye("restore", "--config", "sideeye.toml", cwd=tmp_path).stdout
+    )
+
+
+def with_handlers(body):
+    """Runs `body` as if it were the engine. `send` delivers a signal before it returns."""
+    program = (
+        "import os, signal, sys, time\n"
+        "from signal import SIGINT, SIGTERM, raise_signal as send\n"
+        "from sideeye.cli import dispatch, main, progress, stopping\n"
+        f"def run(arguments):\n{textwrap.indent(textwrap.dedent(body), '    ')}\n    return 0\n"
+        "dispatch.dispatch = run\n"
+        "sys.exit(main.main())"
+    )
+    return subprocess.run(
+        [sys.executable, "-uc", program], capture_output=True, text=True, preexec_fn=default_signals
+    )
+
+
+def test_a_second_signal_ends_the_clean_up_at_once():
+    run = with_handlers("""
+        try:
+            send(SIGINT)
+        finally:
+            time.sleep(0.06)
+            send(SIGINT)
+            print("cleaned up")
+    """)
+    assert (run.returncode, run.stdout) == (-signal.SIGINT, "")
+    assert "sideeye restore" in run.stderr
+
+
+def test_one_request_that_arrives_twice_lets_the_clean_up_finish():
+    run = with_handlers("""
+        time.monotonic = lambda: 1.0
+        try:
+            send(SIGTERM)
+        finally:
+            send(SIGTERM)
+            print("cleaned up")
+    """)
+    assert (run.returncode, run.stdout) == (-signal.SIGTERM, "cleaned up\n")
+
+
+def test_a_stop_inside_a_finalizer_is_raised_again_at_the_next_progress():
+    run = with_handlers("""
+        class Doomed:
+            def __del__(self):
+                send(SIGTERM)
+        Doomed()
+        progress.Meter("none").update(progress.Progress("judging"))
+        print("went on")
+    """)
+    assert (run.returncode, run.stdout) == (-signal.SIGTERM, "")
+    assert run.stderr == "sideeye: stopped by SIGTERM; no report\n"
+
+
+def test_a_stop_that_was_caught_on_the_way_up_still_ends_by_its_signal():
+    run = with_handlers("""
+        try:
+            send(SIGTERM)
+        except KeyboardInterrupt:
+            return 0
+    """)
+    assert run.returncode == -signal.SIGTERM
+
+
+def test_a_forked_child_never_runs_its_parent_s_clean_up():
+    run = with_handlers("""
+        try:
+            if os.fork() == 0:
+                send(SIGTERM)
+            os.wait()
+        finally:
+            print("cleaned up")
+    """)
+    assert (run.returncode, run.stdout) == (0, "cleaned up\n")

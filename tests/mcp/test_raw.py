@@ -1,0 +1,149 @@
+"""The server, line by line."""
+
+import json
+import signal
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support.cli import (
+    BY_RENAME,
+    HANGS,
+    PATIENCE_S,
+    files_in,
+    hanging_pid,
+    is_running,
+    started,
+    wait_until,
+    write_config,
+)
+
+VERSION = "io.modelcontextprotocol/protocolVersion"
+META = {VERSION: "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}}
+FOUND = {"f": b"found\n"}
+
+
+def request(request_id, method, meta=META, **params):
+    """Its id comes last."""
+    params = {"_meta": meta, **params} if meta else params
+    return {"jsonrpc": "2.0", "method": method, "params": params, "id": request_id}
+
+
+def explore(request_id, config):
+    arguments = {"config_path": config}
+    return request(request_id, "tools/call", name="sideeye_explore_config", arguments=arguments)
+
+
+def encoded(*messages):
+    return b"".join(
+        (m if isinstance(m, bytes) else json.dumps(m).encode()) + b"\n" for m in messages
+    )
+
+
+@pytest.fixture
+def server(sdk, env, root):
+    with started("mcp", cwd=root, env=env, stdin=subprocess.PIPE, bufsize=0) as process:
+        yield process
+
+
+def answers(server, *messages):
+    """Sends the messages, ends the input, and gives every answer."""
+    stdout, stderr = server.communicate(encoded(*messages), PATIENCE_S)
+    assert server.returncode == 0, stderr
+    return [json.loads(line) for line in stdout.splitlines()]
+
+
+def codes(found):
+    return {answer["id"]: answer.get("error", {}).get("code") for answer in found}
+
+
+def test_a_client_that_never_initializes_is_served_also_after_its_mistakes(server, root):
+    write_config(root, BY_RENAME)
+    found = answers(
+        server,
+        request(1, "tools/list", meta=None),
+        request(2, "tools/list", meta={VERSION: "2026-07-28"}),
+        request(3, "tools/list", meta={**META, VERSION: "2020-01-01"}),
+        request(4, "tools/call", name="no_such_tool"),
+        request(5, "tools/call", name="sideeye_evidence", arguments={"case_path": 1}),
+        request(6, "tools/call", name="sideeye_evidence", arguments={"case_path": "c", "x": 1}),
+        request(7, "no/such/method"),
+        {"jsonrpc": "1.0", "id": 8, "method": "tools/list"},
+        b"{not json \xff",
+        request("discover", "server/discover"),
+        explore("call", "sideeye.toml"),
+    )
+    assert codes(found) == {
+        **dict.fromkeys([1, 2, 4, 5, 6], -32602),
+        3: -32022,
+        7: -32601,
+        8: -32600,
+        None: -32700,
+        "discover": None,
+        "call": None,
+    }
+    results = {answer["id"]: answer["result"] for answer in found if "result" in answer}
+    assert "2026-07-28" in results["discover"]["supportedVersions"]
+    call = results["call"]
+    assert (call["resultType"], call["isError"]) == ("complete", False)
+    assert call["structuredContent"]["verdict"] == "PASS"
+
+
+def test_an_over_long_request_is_answered_under_its_id_and_the_next_is_served(server):
+    padding = {"id": "decoy", "text": '"id": 99, \\' * 300_000}
+    found = answers(
+        server,
+        request("long", "tools/list", padding=padding),
+        {"jsonrpc": "2.0", "method": "notifications/progress", "params": padding},
+        request("next", "tools/list"),
+    )
+    assert (codes(found), len(found)) == ({"long": -32600, "next": None}, 2)
+
+
+def test_requests_can_come_from_a_file_and_answers_go_to_one(sdk, env, tmp_path):
+    (tmp_path / "in").write_bytes(encoded(request(1, "tools/list")).rstrip())
+    with (
+        open(tmp_path / "in") as stdin,
+        open(tmp_path / "out", "w") as stdout,
+        started("mcp", cwd=tmp_path, env=env, stdin=stdin, stdout=stdout) as process,
+    ):
+        assert process.wait(PATIENCE_S) == 0
+    assert len(json.loads((tmp_path / "out").read_text())["result"]["tools"]) == 5
+
+
+@contextmanager
+def a_hanging_run(server, root):
+    """When the block ends, the run must come to its end, with the state as found."""
+    write_config(root, HANGS, "hangs.toml")
+    server.stdin.write(encoded(explore("hangs", "hangs.toml")))
+    pid = hanging_pid(root)
+    yield pid
+    wait_until(lambda: not is_running(pid))
+    wait_until(lambda: (root / "state/f").exists() and files_in(root / "state") == FOUND)
+
+
+def test_cancelling_stops_the_run_and_the_next_call_is_served(server, root):
+    write_config(root, BY_RENAME)
+    with a_hanging_run(server, root):
+        cancel = {"method": "notifications/cancelled", "params": {"requestId": "hangs"}}
+        [answer] = answers(server, {"jsonrpc": "2.0", **cancel}, explore(2, "sideeye.toml"))
+    assert (answer["id"], answer["result"]["structuredContent"]["verdict"]) == (2, "PASS")
+
+
+def test_a_signal_ends_the_server_only_after_the_run_has_cleaned_up(server, root):
+    with a_hanging_run(server, root) as pid:
+        server.terminate()
+        assert server.wait(PATIENCE_S) == -signal.SIGTERM
+        assert (is_running(pid), files_in(root / "state")) == (False, FOUND)
+
+
+def test_a_killed_server_leaves_no_run_behind(server, root):
+    with a_hanging_run(server, root):
+        server.kill()
+
+
+def test_a_client_that_goes_away_stops_the_run(server, root):
+    with a_hanging_run(server, root):
+        server.stdout.close()
+        server.wait(PATIENCE_S)
