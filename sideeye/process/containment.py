@@ -55,7 +55,7 @@ class _Janitor:
         try:
             # With no process to spare, the next run removes the cgroup instead.
             with suppress(OSError):
-                self._pid = os.fork()
+                self._pid = linux.fork()
             if self._pid == 0:
                 self._watch(host)
         finally:

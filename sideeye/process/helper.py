@@ -84,7 +84,7 @@ class Helper:
             theirs.callback(os.close, host)
             self._control, control = self._connect(theirs)
             self._requests, requests = self._connect(theirs)
-            pid = os.fork()
+            pid = linux.fork()
             if pid == 0:
                 signals.remember_original(original)
                 self._descriptors.close()

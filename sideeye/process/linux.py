@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import select
 import time
+import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
@@ -36,6 +37,13 @@ def call(function: str, *arguments: int | bytes | None) -> None:
     if getattr(libc(), function)(*words) == -1:
         errno = ctypes.get_errno()
         raise OSError(errno, f"{function}: {os.strerror(errno)}")
+
+
+def fork() -> int:
+    """Python 3.12 warns of a fork beside other threads, which a user of sideeye cannot act on."""
+    # Set each time, since pytest replaces the filters; catch_warnings is not safe with threads.
+    warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning, __name__)
+    return os.fork()
 
 
 def become_subreaper() -> None:

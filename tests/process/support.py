@@ -93,6 +93,6 @@ def output_as_nobody(code):
             return output_of_host(code, directory)
         os.chown(directory, NOBODY, NOBODY)
         user = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
-        readable = ["sh", "-c", 'test -r "$0" && "$1" -c "import sideeye"', ROOT, sys.executable]
+        readable = ["sh", "-c", 'cd "$0" && "$1" -c "import sideeye"', ROOT, sys.executable]
         need(subprocess.call(readable, cwd="/", **user) == 0, "a checkout that all can read")
         return output_of_host(code, directory, **user)
