@@ -76,10 +76,12 @@ def is_library(frame: Frame) -> bool:
 def guilty_calls(finding: Finding) -> list[Call]:
     """The calls on both sides of the fault, the likelier culprit first."""
     point = finding.crash_point
-    wanted = (
-        (point, point - 1) if finding.injected or finding.success_claimed else (point - 1, point)
-    )
-    return [call for number in wanted for call in finding.calls if call.point == number]
+    near = {call.point: call for call in finding.calls}
+    sides = [near[number] for number in (point - 1, point) if number in near]
+    if finding.power_cut is not None and finding.power_cut.lost:
+        first = finding.power_cut.lost[0]
+        return [first, *(call for call in sides if first.point < call.point < point)]
+    return sides[::-1] if finding.injected or finding.success_claimed else sides
 
 
 def relative(path: str, directory: str | None) -> str:
