@@ -3,18 +3,39 @@
 from __future__ import annotations
 
 import gc
+import signal
 import sys
 
-from sideeye.cli import console, stopping
-from sideeye.process.signals import Stopped
+# Start-up and recording make many objects and next to no cycles.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main() -> int:
-    arguments = sys.argv[1:]
+    # A stop that arrives while the handlers are being imported waits for them.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP))
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    try:
+        return _run(sys.argv[1:], mask)
+    except Exception as error:
+        # Python's own answer would be exit 1, which means FAIL.
+        sys.excepthook(type(error), error, error.__traceback__)
+        return 3
+    finally:
+        # Spares the interpreter a last walk over every op and tree on its way out.
+        gc.freeze()
+
+
+def _run(arguments: list[str], mask: set[int]) -> int:
+    from sideeye.cli import console, stopping
+    from sideeye.process.signals import Stopped
+
     console.fill_closed_streams()
     try:
-        stopping.install()
-        exit_code = _run(arguments)
+        stopping.install(mask)
+
+        from sideeye.cli.dispatch import dispatch
+
+        exit_code = dispatch(arguments)
         stopping.finish()
     except Stopped as stop:
         try:
@@ -23,20 +44,4 @@ def main() -> int:
             discard_outputs(arguments)
         finally:
             stopping.die(stop)
-    # Spares the interpreter a last walk over every op and tree on its way out.
-    gc.freeze()
     return exit_code
-
-
-def _run(arguments: list[str]) -> int:
-    try:
-        from sideeye.cli.dispatch import dispatch
-
-        return dispatch(arguments)
-    except Exception:
-        # Python's own answer would be exit 1, which means FAIL.
-        import traceback
-
-        console.err(traceback.format_exc())
-        console.note("internal error; please report it with the traceback above")
-        return 3

@@ -16,7 +16,6 @@ from sideeye.cli import console
 from sideeye.cli.command import Flag
 from sideeye.cli.root import ROOT
 from sideeye.cli.values import FILE
-from sideeye.formats.output import claim_output, write_output
 from sideeye.model.refusal import Reason, Refusal, Refused, refuse
 from sideeye.model.report import Preflight, Report, merged_verdict, refused_report
 from sideeye.model.text import shown
@@ -73,6 +72,8 @@ class Outputs:
         return f"sideeye: json sha256={digest};\n" if "json" in self._paths else ""
 
     def _write(self, kind: str, data: bytes) -> bool:
+        from sideeye.formats.output import write_output
+
         try:
             write_output(self._paths[kind], data)
         except Refused as refused:
@@ -123,6 +124,8 @@ def discard_outputs(arguments: Sequence[str]) -> Outputs:
 
 
 def _claim(kind: str, path: str, taken: set[str]) -> None:
+    from sideeye.formats.output import claim_output
+
     real_path = os.path.realpath(path)
     if real_path in taken:
         raise refuse(

@@ -10,7 +10,7 @@ from types import FrameType
 from typing import NoReturn
 
 from sideeye.cli import console
-from sideeye.process.signals import Stopped, remember_original, signal_name
+from sideeye.process.signals import SignalState, Stopped, original, remember_original, signal_name
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE)
 # timeout(1) signals its child and then its own group, and wrappers forward a Ctrl-C that the
@@ -49,13 +49,15 @@ class _Handler:
 _handler = _Handler()
 
 
-def install() -> None:
-    remember_original()
+def install(mask: set[int]) -> None:
+    """`mask` is the one that the process started with. Raises Stopped if a stop was waiting."""
+    remember_original(SignalState(frozenset(mask), original().ignored))
     sys.unraisablehook = _handler.on_unraisable
     for number in _SIGNALS:
         # Python ignores SIGPIPE as it starts, so what was inherited for it cannot be known.
         if number == signal.SIGPIPE or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _handler)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def raise_swallowed() -> None:

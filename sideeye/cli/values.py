@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
-from click.shell_completion import CompletionItem
 
 from sideeye.model.options import Limits
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 DAY_S = 86_400
 _NUMBER = r"(\d{1,18}(?:\.\d{1,9})?|\.\d{1,9})"
@@ -34,6 +36,8 @@ class Value(click.ParamType):  # type: ignore[type-arg]
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
+        from click.shell_completion import CompletionItem
+
         return [CompletionItem(incomplete, type=self._completes)] if self._completes else []
 
 

@@ -120,7 +120,8 @@ def _write(
     )
     with open(config, "x", encoding="utf-8") as file:
         file.write(text)
-    return Initialised(state=state, changed=guess.changed, advice=advice)
+    lasting = [n for n in guess.changed if os.path.lexists(os.path.join(guess.directory, n))]
+    return Initialised(state=state, changed=tuple(lasting) or guess.changed, advice=advice)
 
 
 def _advice(guess: Guess, project: str, script: str | None, status: int) -> tuple[str, ...]:
@@ -140,6 +141,8 @@ def _advice(guess: Guess, project: str, script: str | None, status: int) -> tupl
             "The real run has changed your files, and explorations start from them as they are "
             "now. If a second run would fail or have nothing to do, add a setup."
         )
+    if script:
+        advice[0] += f" Look into {shown(os.path.dirname(script))} before you commit it."
     if not guess.is_home and (project + "/").startswith(guess.directory + "/"):
         advice.append(
             "The state is this whole directory: each run copies it, and nothing else may write "

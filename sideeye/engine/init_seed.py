@@ -21,12 +21,23 @@ from sideeye.state.guards import is_system_path
 _ENTRIES_MAX = 10_000
 _BYTES_MAX = 64 << 20
 _FILE_BYTES_MAX = 16 << 20
+_SCRIPT_HEAD = """\
+# Makes the state from which the operation starts. Written by `sideeye init`.
+set -e
+state=${SIDEEYE_STATE_DIR:?run this through sideeye}
+files=$(dirname "$0")/files
+remove() { rm -rf "$state/$1"; }
+put() { remove "$1"; mkdir -p "$(dirname "$state/$1")"; cp -RPp "$files/$1" "$state/$1"; }
+
+"""
 
 
 class _Copy(Struct, frozen=True):
     mode: int
     data: bytes
     """A file's bytes or a symlink's target."""
+    mtime_ns: int = 0
+    """git and make go by it."""
 
 
 class Seed(Struct, frozen=True):
@@ -104,27 +115,25 @@ def write_seed(seed: Seed, directory: str) -> str:
     """Makes the directory, and returns the path of its script."""
     # The copies may come from a directory that only its owner can enter.
     os.mkdir(directory, 0o700)
-    files = os.path.join(directory, "files")
-    for name, copy in seed.copies.items():
-        path = os.path.join(files, name)
-        os.makedirs(path if stat.S_ISDIR(copy.mode) else os.path.dirname(path), exist_ok=True)
-        if stat.S_ISLNK(copy.mode):
-            os.symlink(os.fsdecode(copy.data), path)
-        elif stat.S_ISREG(copy.mode):
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT, copy.mode & 0o777), "wb") as file:
-                file.write(copy.data)
-    names = sorted([*seed.created, *seed.copies])
-    lines = [
-        "# Makes the state what it was before `sideeye init` ran the command.",
-        "set -e",
-        *(f'rm -rf "${{SIDEEYE_STATE_DIR:?}}"/{shlex.quote(name)}' for name in names),
-    ]
-    if seed.copies:
-        lines.append('cp -RP "$(dirname "$0")/files/." "${SIDEEYE_STATE_DIR:?}"')
+    steps = [f"remove {shlex.quote(name)}" for name in seed.created]
+    for name, copy in sorted(seed.copies.items()):
+        _write(os.path.join(directory, "files", name), copy)
+        steps.append(f"put {shlex.quote(name)}")
     script = os.path.join(directory, "setup.sh")
     with open(script, "xb") as file:
-        file.write(os.fsencode("\n".join(lines) + "\n"))
+        file.write(os.fsencode(_SCRIPT_HEAD + "".join(f"{step}\n" for step in steps)))
     return script
+
+
+def _write(path: str, copy: _Copy) -> None:
+    os.makedirs(path if stat.S_ISDIR(copy.mode) else os.path.dirname(path), exist_ok=True)
+    if stat.S_ISLNK(copy.mode):
+        os.symlink(os.fsdecode(copy.data), path)
+    elif stat.S_ISREG(copy.mode):
+        with open(path, "xb") as file:
+            file.write(copy.data)
+        os.chmod(path, copy.mode & 0o777)
+        os.utime(path, ns=(copy.mtime_ns, copy.mtime_ns))
 
 
 def _read(path: str, bytes_max: int) -> _Copy | None:
@@ -136,5 +145,5 @@ def _read(path: str, bytes_max: int) -> _Copy | None:
             return _Copy(status.st_mode, os.fsencode(os.readlink(path)))
         if stat.S_ISREG(status.st_mode) and status.st_size <= bytes_max:
             with open(path, "rb") as file:
-                return _Copy(status.st_mode, file.read(status.st_size))
+                return _Copy(status.st_mode, file.read(status.st_size), status.st_mtime_ns)
     return None

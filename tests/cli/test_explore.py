@@ -53,8 +53,8 @@ def test_work_goes_beside_the_config_and_the_replay_line_runs_from_anywhere(tmp_
     run = sideeye("explore", "--config", write_config(project, IN_PLACE), cwd=tmp_path)
     assert run.returncode == 1
     assert (project / ".sideeye/cases/000001.json").exists()
-    assert not (tmp_path / ".sideeye").exists()
     assert pasted(run.stdout.splitlines()[-1], tmp_path).returncode == 1
+    assert not (tmp_path / ".sideeye").exists()
 
 
 def pasted(line, cwd):
@@ -167,8 +167,9 @@ def test_a_broken_installation_is_never_a_verdict(tmp_path, sabotage, reason):
     assert read_json(tmp_path / "r.json")["setup_error_reason"] == reason
 
 
-def test_a_missing_dependency_is_not_exit_1(tmp_path):
-    assert run_after("sys.modules['click'] = None", tmp_path).returncode == 3
+@pytest.mark.parametrize("name", ["click", "msgspec"])
+def test_a_missing_dependency_is_not_exit_1(tmp_path, name):
+    assert run_after(f"sys.modules[{name!r}] = None", tmp_path).returncode == 3
 
 
 @pytest.mark.parametrize("stdout", ["full", "unread", "closed"])

@@ -55,6 +55,16 @@ def test_a_command_that_consumes_its_input_gets_it_back(project):
     assert list(files_in(project / "data")) == ["notes.gz"]
 
 
+def test_the_old_files_keep_their_modes_and_times_and_directories_come_back(project):
+    (project / "data/sub").mkdir()
+    (project / "data/sub/link").symlink_to("../notes")
+    (project / "data/notes").chmod(0o640)
+    os.utime(project / "data/notes", (1000, 1000))
+    as_before = '[ "$(stat -Lc %a.%Y data/sub/link)" = 640.1000 ]'
+    init(project, "--", "sh", "-c", f"{as_before} && mv data/sub data/moved && : > data/notes")
+    assert explored(project) == "PASS"
+
+
 def test_files_beside_the_config_make_the_project_the_state(project):
     (project / "it's here").write_text("old\n")
     config = init(project, "--", "sed", "-i", "s/old/new/", "it's here")

@@ -47,6 +47,25 @@ def test_a_signal_stops_everything_and_leaves_no_report(tmp_path, state, number)
     assert files_in(state) == {"f": b"found\n"}
 
 
+def test_a_stop_during_start_up_still_removes_a_stale_pass(tmp_path):
+    (tmp_path / "r.json").write_bytes(dump(blank_report(Verdict.PASS)))
+    program = (
+        "import signal, sys; from sideeye.cli.main import main\n"
+        "def on_import(event, details):\n"
+        "    if event == 'import' and details[0] == 'msgspec':\n"
+        "        signal.raise_signal(signal.SIGTERM)\n"
+        "sys.addaudithook(on_import); main()"
+    )
+    run = subprocess.run([sys.executable, "-c", program, "explore", "--json=r.json"], cwd=tmp_path)
+    assert (run.returncode, list(tmp_path.iterdir())) == (-signal.SIGTERM, [])
+
+
+def test_commands_get_the_signal_mask_that_sideeye_started_with(tmp_path):
+    write_config(tmp_path, ["true"], setup=["cp", "/proc/self/status", "status"])
+    sideeye("explore", cwd=tmp_path, preexec_fn=default_signals)
+    assert "SigBlk:\t0000000000000000\n" in (tmp_path / "status").read_text()
+
+
 def test_a_signal_that_was_ignored_at_the_start_stays_ignored(tmp_path, state):
     def as_nohup_does():
         signal.signal(signal.SIGHUP, signal.SIG_IGN)

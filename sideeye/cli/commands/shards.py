@@ -14,7 +14,6 @@ from sideeye.cli.outputs import JSON_FLAG, REPORT_FLAGS
 from sideeye.cli.progress import PROGRESS_FLAG
 from sideeye.cli.runs import Job, run_jobs
 from sideeye.cli.values import FILE
-from sideeye.formats.output import claim_output
 from sideeye.model.options import Options
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.report import Preflight, Report
@@ -43,6 +42,7 @@ def record(**values: Any) -> int:
 
     def run(options: Options) -> Preflight | Report:
         from sideeye.engine.recordings import record_to_file
+        from sideeye.formats.output import claim_output
 
         claim_output(path, "recording")
         document = record_to_file(source.read(options.limits), options, path)
