@@ -211,6 +211,12 @@ enum need call_decode(struct task *task)
     }
 }
 
+bool call_may_change_names(const struct call *call)
+{
+    enum action action = call->row->action;
+    return is_about_names(action) || (is_open(action) && !call->first.exists);
+}
+
 /* The task has the turn. True if the call is to keep it until it returns. */
 bool call_begin(struct task *task)
 {

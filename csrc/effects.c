@@ -208,7 +208,7 @@ int64_t journal_effects(struct task *task, int64_t result)
         const struct place *changed = call->second.directory != NO_ID ? &call->second : &call->first;
         return mtime_of(changed->directory_fd);
     }
-    if (is_open(action) && (!call->first.exists || (call->flags & O_TMPFILE) == O_TMPFILE))
+    if ((is_open(action) && !call->first.exists) || opens_temporary(call))
         return journal_open(task, (int)result);
     if (action == SYNC_FS || action == SYNC_ALL)
         RECORD(R_SYNCED, NUMBER(ROOT_ID), TEXT("everything"), NUMBER(0), NUMBER(-1));

@@ -22,7 +22,7 @@ static bool needs_space(const struct task *task)
                    || fills_hole(call, end));
     }
     if (is_open(action))
-        return call->first.exists ? (call->flags & O_TMPFILE) == O_TMPFILE : call->flags & O_CREAT;
+        return call->first.exists ? opens_temporary(call) : call->flags & O_CREAT;
     if (action == FALLOCATE)
         return !(call->flags & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_COLLAPSE_RANGE));
     return (action == MKDIR || action == SYMLINK || action == MKNOD) && !call->first.exists;

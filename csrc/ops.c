@@ -18,9 +18,14 @@ static void journal_call(const struct call *call, const char *syscall, int error
 {
     char path[2 * PATH_MAX], new_path[2 * PATH_MAX];
     const char *name = name_of(&call->first, path), *new_name = name_of(&call->second, new_path);
+    int64_t directory = call->first.directory;
+    if (call->row && opens_temporary(call) && call->first.inode != NO_ID) {
+        directory = call->first.inode;
+        name = "(unnamed)";
+    }
     RECORD(R_CALL, TEXT(call->kind), TEXT(syscall), NUMBER(last_pid), NUMBER(last_tid),
            NUMBER(error), NUMBER(call->output_size), NUMBER(time_ns), FLAG(call->injected),
-           NUMBER(call->first.directory), NAME(name), NUMBER(call->first.inode),
+           NUMBER(directory), NAME(name), NUMBER(call->first.inode),
            NUMBER(call->second.directory), NAME(new_name), NUMBER(call->second.inode));
 }
 
@@ -69,12 +74,14 @@ bool op_begin(struct task *task)
     pause_if_asked(task, ops_done + 1);
     if (is_write(action))
         write_locate(task);
-    int error = injected_error(task, ops_done + 1);
-    if (error) {
-        skip_call(task, error);
-        op_end(task, -error);
+    int64_t result = -injected_error(task, ops_done + 1);
+    if (!result && action == WRITE && !call->injected)
+        result = write_by_proxy(task);
+    if (result) {
+        skip_call(task, result);
+        op_end(task, result);
     }
-    return !error;
+    return !result;
 }
 
 void op_end(struct task *task, int64_t result)

@@ -11,11 +11,6 @@ void outside_note(enum record record, const struct place *place)
     }
 }
 
-static bool is_temporary(const struct call *call)
-{
-    return (call->flags & O_TMPFILE) == O_TMPFILE;
-}
-
 enum need outside_begin(struct task *task)
 {
     const struct call *call = &task->call;
@@ -27,7 +22,7 @@ enum need outside_begin(struct task *task)
         outside_note(R_NAMED, &call->second);
     if (is_about_names(action))
         return RESULT;
-    if (is_open(action) && (first->exists ? is_temporary(call) : call->flags & O_CREAT))
+    if (is_open(action) && (first->exists ? opens_temporary(call) : call->flags & O_CREAT))
         return RESULT;
     /* Pipes, sockets, devices and files without a name are nobody's state. */
     if (!first->exists || !first->status.st_nlink
@@ -49,7 +44,7 @@ static void note_open(struct task *task, int fd)
     scoped_fd opened = borrow_fd(task, fd, &duplicate);
     if (fstat(opened, &status) == 0)
         inode_forget(&status);
-    if (!is_temporary(call))
+    if (!opens_temporary(call))
         outside_note(call->first.exists ? R_CHANGED : R_CREATED, &call->first);
 }
 

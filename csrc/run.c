@@ -107,6 +107,11 @@ static void leave_call(struct task *task)
 /* A call that had to queue is decoded again, as its paths may lead elsewhere by then. */
 static void admit(struct task *task)
 {
+    /* Until such a call has returned, a new inode of the state would pass for an outside one. */
+    if (holder && call_may_change_names(&holder->call)) {
+        join_queue(task);
+        return;
+    }
     enum need need = call_decode(task);
     if (need == TURN && holder) {
         call_release(&task->call);
@@ -335,12 +340,12 @@ static void catch_signals(void)
     setitimer(ITIMER_REAL, &ticks, NULL);
 }
 
-static void allow_many_fds(void)
+static void lift_limit(int resource)
 {
     struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    if (getrlimit(resource, &limit) == 0) {
         limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
+        setrlimit(resource, &limit);
     }
 }
 
@@ -376,7 +381,8 @@ int sideeye_supervise(const struct sideeye_options *given, int child, int releas
     options = given;
     deadline_s = now_s() + options->timeout_s;
     RECORD(R_HELLO, NUMBER(JOURNAL_VERSION));
-    allow_many_fds();
+    lift_limit(RLIMIT_NOFILE);
+    lift_limit(RLIMIT_FSIZE);
     inodes_load();
     witness_start();
     catch_signals();

@@ -76,6 +76,8 @@ struct call {
     uint64_t flags;
     int64_t offset;
     bool uses_position;
+    /* The bytes of a write that the supervisor made itself, or NULL. */
+    const void *written;
     /* The op's name in the model; NULL if the call is no op. */
     const char *kind;
     int64_t output_size;
@@ -86,6 +88,11 @@ struct call {
 static inline uint64_t argument(const struct call *call, int index)
 {
     return index ? call->args[index - 1] : 0;
+}
+
+static inline bool opens_temporary(const struct call *call)
+{
+    return is_open(call->row->action) && (call->flags & O_TMPFILE) == O_TMPFILE;
 }
 
 enum phase { RUNNING, QUEUED, IN_CALL };
@@ -119,6 +126,7 @@ void report_leftovers(void);
 int open_proc(pid_t tid, const char *name, int flags);
 ssize_t read_proc(pid_t tid, const char *name, char *buffer, size_t size);
 const char *fd_path(int fd);
+bool copy_from_tracee(const struct task *task, uint64_t address, void *buffer, size_t size);
 bool read_memory(const struct task *task, uint64_t address, void *buffer, size_t size);
 bool read_string(const struct task *task, uint64_t address, char buffer[PATH_MAX]);
 int borrow_fd(struct task *task, int fd, bool *duplicate);
@@ -126,7 +134,7 @@ bool describe_fd(const struct task *task, const struct place *place, int64_t *po
                  uint64_t *flags);
 bool get_registers(const struct task *task, struct user_regs_struct *registers);
 void set_argument(const struct task *task, int index, uint64_t value);
-void skip_call(const struct task *task, int error);
+void skip_call(const struct task *task, int64_t result);
 bool result_at_death(const struct task *task, int64_t *result);
 
 /* places.c */
@@ -164,6 +172,7 @@ void capture_departure(int fd);
 /* calls.c */
 enum need { NOTHING, RESULT, TURN };
 enum need call_decode(struct task *task);
+bool call_may_change_names(const struct call *call);
 bool call_begin(struct task *task);
 void call_end(struct task *task, int64_t result);
 void call_release(struct call *call);
@@ -179,6 +188,7 @@ int64_t journal_effects(struct task *task, int64_t result);
 /* writes.c */
 void write_locate(struct task *task);
 int64_t write_length(const struct task *task);
+int64_t write_by_proxy(struct task *task);
 void write_capture(struct task *task, int64_t length, const struct stat *after);
 void write_shorten(struct task *task, int64_t length);
 void write_restore(struct task *task);

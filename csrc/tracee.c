@@ -39,10 +39,16 @@ static bool read_through_proc(const struct task *task, uint64_t address, void *b
     return pread(memory, buffer, size, (off_t)address) == (ssize_t)size;
 }
 
-bool read_memory(const struct task *task, uint64_t address, void *buffer, size_t size)
+/* Fails wherever the tracee's own call would get EFAULT. */
+bool copy_from_tracee(const struct task *task, uint64_t address, void *buffer, size_t size)
 {
     struct iovec local = {buffer, size}, remote = {(void *)address, size};
-    return process_vm_readv(task->tid, &local, 1, &remote, 1, 0) == (ssize_t)size
+    return process_vm_readv(task->tid, &local, 1, &remote, 1, 0) == (ssize_t)size;
+}
+
+bool read_memory(const struct task *task, uint64_t address, void *buffer, size_t size)
+{
+    return copy_from_tracee(task, address, buffer, size)
            || read_through_proc(task, address, buffer, size);
 }
 
@@ -139,7 +145,7 @@ void set_argument(const struct task *task, int index, uint64_t value)
 }
 
 /* The kernel skips call number -1 and leaves the result register as the tracer set it. */
-void skip_call(const struct task *task, int error)
+void skip_call(const struct task *task, int64_t result)
 {
     struct user_regs_struct registers;
     if (!get_registers(task, &registers))
@@ -150,7 +156,7 @@ void skip_call(const struct task *task, int error)
     int none = -1;
     transfer(PTRACE_SETREGSET, task, NT_ARM_SYSTEM_CALL, &none, sizeof none);
 #endif
-    RESULT_OF(registers) = (unsigned long long)-error;
+    RESULT_OF(registers) = (unsigned long long)result;
     set_registers(task, &registers);
 }
 

@@ -173,17 +173,31 @@ static bool is_empty(const struct place *place)
     return entries < 3;
 }
 
-/* A tree cannot lose its root. The call is stopped before it runs. */
+static bool is_root(const struct place *place)
+{
+    return place->inode == ROOT_ID && place->directory == NO_ID;
+}
+
+/* mv first tries to rename onto a directory, and rmdir -p tries each parent. Both only fail. */
+static bool would_take_root(const struct call *call)
+{
+    const struct place *first = &call->first, *second = &call->second;
+    enum action action = call->row->action;
+    if (action == RMDIR || (action == UNLINK && (call->flags & AT_REMOVEDIR)))
+        return is_root(first) && is_empty(first);
+    if (action != RENAME || !is_root(second))
+        return action == RENAME && is_root(first);
+    return (call->flags & RENAME_EXCHANGE)
+           || (!(call->flags & RENAME_NOREPLACE) && first->exists && S_ISDIR(first->status.st_mode)
+               && is_empty(second));
+}
+
+/* A tree cannot lose its root, so such a call is stopped before it runs. */
 bool refuses_root_change(struct task *task)
 {
     const struct call *call = &task->call;
-    const struct place *root = call->second.inode == ROOT_ID ? &call->second : &call->first;
-    enum action action = call->row->action;
-    if (root->inode != ROOT_ID || root->directory != NO_ID)
+    if (!would_take_root(call))
         return false;
-    bool removes = action == RMDIR || (action == UNLINK && (call->flags & AT_REMOVEDIR));
-    if (action != RENAME && !(removes && is_empty(root)))
-        return false;
-    refuse_call(task, root, OBJECT_ROOT, call->row->name);
+    refuse_call(task, &call->first, OBJECT_ROOT, call->row->name);
     return true;
 }

@@ -2,6 +2,7 @@
 #include "supervisor.h"
 
 #include <sys/ptrace.h>
+#include <sys/resource.h>
 #include <sys/uio.h>
 
 #ifndef RWF_NOAPPEND
@@ -21,6 +22,7 @@ void write_locate(struct task *task)
 {
     struct call *call = &task->call;
     uint64_t own = call->flags, given = argument(call, call->row->offset);
+    call->written = NULL;
     call->offset = (int64_t)given;
     /* For pwritev2, an offset of -1 means the descriptor's. */
     call->uses_position = call->row->action == COPY ? !given
@@ -57,6 +59,32 @@ int64_t write_length(const struct task *task)
     return length;
 }
 
+/* Whether the kernel would treat the write the same whoever made it, from whatever buffer. */
+static bool is_plain(const struct task *task)
+{
+    const struct call *call = &task->call;
+    struct rlimit size;
+    return call->first.duplicate && !(call->flags & O_DIRECT)
+           && !(call->first.status.st_mode & (S_ISUID | S_ISGID))
+           && prlimit(task->pid, RLIMIT_FSIZE, NULL, &size) == 0 && size.rlim_cur == RLIM_INFINITY;
+}
+
+/* Make a write or a pwrite through the duplicate of its descriptor. That spares the stop at its
+ * return, which is half of its cost. Returns the result, or 0 if the tracee is to make the call. */
+int64_t write_by_proxy(struct task *task)
+{
+    static char data[1 << 16];
+    struct call *call = &task->call;
+    size_t length = argument(call, call->row->length);
+    if (length > sizeof data || !is_plain(task) || !copy_from_tracee(task, call->args[1], data, length))
+        return 0;
+    off_t offset = (off_t)argument(call, call->row->offset);
+    ssize_t count = call->row->offset ? pwrite(call->first.fd, data, length, offset)
+                                      : write(call->first.fd, data, length);
+    call->written = count > 0 ? data : NULL;
+    return count < 0 ? -errno : count;
+}
+
 static bool capture_from_memory(const struct task *task, int64_t length)
 {
     const struct call *call = &task->call;
@@ -89,6 +117,8 @@ void write_capture(struct task *task, int64_t length, const struct stat *after)
         start = 0;
         end = after->st_size;
         capture_range(file->fd, file->inode, start, end);
+    } else if (call->written) {
+        capture_write(file->inode, start, call->written, (size_t)length);
     } else if (call->row->action == COPY || !capture_from_memory(task, length)) {
         capture_range(file->fd, file->inode, start, end);
     }

@@ -5,8 +5,7 @@ from __future__ import annotations
 from sideeye.model.effects import Close, Create, Effect, Link, Rename, Unlink, Write
 from sideeye.model.tree import ROOT, InodeId, Tree, join
 
-UNNAMED = b"(unnamed)"
-"""The name shown for an O_TMPFILE file, below its directory."""
+_UNNAMED = b"(unnamed)"
 
 
 class Namespace:
@@ -37,7 +36,7 @@ class Namespace:
         """Of several names, the one it was last opened by; of none, the last it had."""
         path = self._paths.get(inode)
         if path is None:
-            paths, last = self.names.paths(inode), self._last_paths.get(inode, UNNAMED)
+            paths, last = self.names.paths(inode), self._last_paths.get(inode, _UNNAMED)
             path = self._paths[inode] = last if last in paths or not paths else min(paths)
         return path
 

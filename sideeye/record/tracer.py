@@ -1,6 +1,6 @@
 """Run the operation under the supervisor, and return its Recording.
 
-`record(..., pause_at=points, on_pause=callback)` stops the tracee at the entry of each of those ops,
+`record(..., pause_at=points, on_pause=callback)` stops the tracee at the entry of each such op,
 before the call runs, and calls `callback(point, pid, tid, registers)` in this process. `registers`
 is the kernel's `user_regs_struct` (`user_pt_regs` on aarch64) as bytes. The thread stays stopped
 until the callback returns, and its memory can be read through /proc/TID/mem. A `store` op makes no

@@ -12,12 +12,12 @@ from sideeye.model.effects import Create, Effect
 from sideeye.model.op import Op, OpKind
 from sideeye.model.refusal import Refused
 from sideeye.model.text import shown
-from sideeye.model.tree import Tree, join
+from sideeye.model.tree import Tree
 from sideeye.native import journal
 from sideeye.native.journal import NO_ID, Call, Ended, Record
 from sideeye.record import notes, refusals
 from sideeye.record.effects import Translator
-from sideeye.record.namespace import UNNAMED, Namespace
+from sideeye.record.namespace import Namespace
 from sideeye.record.outside import OnArrival, OutsideWorld
 from sideeye.record.processes import Processes
 from sideeye.record.witness import Witness
@@ -95,8 +95,9 @@ class Transcript:
         namespace, effects, closes = self.namespace, self._effects, self.witness.closes
         path = namespace.path(call.directory, call.name, call.inode)
         new_path = None
-        if call.kind is OpKind.OPEN:
-            path = self._note_open(call, path)
+        if call.kind is OpKind.OPEN and not call.errno:
+            made = (effect.inode for effect in effects if isinstance(effect, Create))
+            namespace.opened(next(made, call.inode), path)
         elif call.kind in _TWO_PATHS:
             new_path = namespace.path(call.new_directory, call.new_name, call.new_inode)
         elif call.kind is OpKind.STORE:
@@ -129,14 +130,6 @@ class Transcript:
         self.witness.settle(call, before)
         if new_path is not None and not call.errno:
             self._note_arrival(call)
-
-    def _note_open(self, call: Call, path: bytes) -> bytes:
-        made = next((e.inode for e in self._effects if isinstance(e, Create)), NO_ID)
-        if made != NO_ID and call.inode != NO_ID:
-            path = join(path, UNNAMED)
-        if not call.errno:
-            self.namespace.opened(call.inode if made == NO_ID else made, path)
-        return path
 
     def _note_arrival(self, call: Call) -> None:
         ends = [(call.directory, call.name), (call.new_directory, call.new_name)]

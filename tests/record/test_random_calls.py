@@ -7,6 +7,7 @@ from itertools import accumulate
 import pytest
 
 from sideeye.model.op import OpKind
+from sideeye.model.tree import Kind
 from sideeye.record.accounting import account
 from sideeye.state.reading import KINDS
 from tests.record.bench import summary
@@ -29,15 +30,17 @@ def real_picture(top, *, times):
         names = os.listxattr(path, follow_symlinks=False)
         xattrs = {os.fsencode(n): os.getxattr(path, n, follow_symlinks=False) for n in names}
         facts = (KINDS[stat.S_IFMT(status.st_mode)], stat.S_IMODE(status.st_mode), data, xattrs)
-        rows[path[len(bytes(top)) + 1 :]] = status.st_ino, (*facts, times and status.st_mtime_ns)
+        mtime = times and facts[0] is not Kind.DIRECTORY and status.st_mtime_ns
+        rows[path[len(bytes(top)) + 1 :]] = status.st_ino, (*facts, mtime)
     return with_link_groups(rows)
 
 
 def model_picture(tree, *, times):
-    rows = {
-        path: (inode, (n.kind, n.mode, n.content.read(), dict(n.xattrs), times and n.mtime_ns))
-        for path, inode, n in tree.walk()
-    }
+    """An op has one time, but a rename reads the clock anew for each of its two directories."""
+    rows = {}
+    for path, inode, node in tree.walk():
+        mtime = times and node.kind is not Kind.DIRECTORY and node.mtime_ns
+        rows[path] = inode, (node.kind, node.mode, node.content.read(), dict(node.xattrs), mtime)
     return with_link_groups(rows)
 
 

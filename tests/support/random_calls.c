@@ -74,7 +74,8 @@ static void link_descriptor(int fd, const char *path)
 {
     char source[32];
     sprintf(source, "/proc/self/fd/%d", fd);
-    linkat(AT_FDCWD, source, AT_FDCWD, path, AT_SYMLINK_FOLLOW);
+    if (fd >= 0)
+        linkat(AT_FDCWD, source, AT_FDCWD, path, AT_SYMLINK_FOLLOW);
 }
 
 static void run_line(void)
