@@ -81,7 +81,8 @@ class Tracebacks:
         if point not in self._requests:
             return ()
         path, start = self._requests[point]
-        # A thread that Python does not know prints nothing, so the next stack is not its own.
+        # Nothing is printed for a thread that Python does not know, or while another's stack is
+        # being printed. The next stack in the file is then not this one.
         later = (
             at for other, (file, at) in self._requests.items() if file == path and other > point
         )

@@ -24,7 +24,11 @@ _ANY_TID = 1
 _CONTINUE, _STOP = 0, 1
 _TAG_NAMESPACES = (0x39, 0x02, 0x13, 0x04, 0x1E)
 """Namespace, class, structure, enumeration and module: they hold code but have no addresses."""
-_RUNTIME_MODULE = re.compile(rb"/(?:ld|libc|libpthread|libstdc\+\+)[-.][^/]*$")
+_RUNTIME_MODULE = re.compile(
+    rb"/(?:(?:ld|libc|libpthread|libstdc\+\+)[-.][^/]*"
+    # An interpreter's own lines say nothing of the script that it runs.
+    rb"|(?:lib)?(?:node|nodejs|perl|php|ruby|jvm|java|nio)(?:[-.0-9][^/]*)?)$"
+)
 _RUNTIME_FILE = re.compile(r"/rustc/|/usr/include/|.*/sysdeps/")
 _GO_RUNTIME_FUNCTION = re.compile(r"(?:runtime|syscall|os|internal)[./]")
 _INTERPRETER_LOOP = b"PyEval_EvalFrame"

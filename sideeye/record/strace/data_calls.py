@@ -181,7 +181,7 @@ def _written_outside(
     if description.is_stdout:
         step.ledger.output_size += length
     elif length and description.flags:
-        step.places.outside.changed.add(description.path)
+        step.places.outside.changed(description.path)
         if description.flags & os.O_APPEND:
             description.offset = None
         elif position is None:
@@ -257,7 +257,7 @@ def _copy_within(step: Step, inode: InodeId, start: int, data_offset: int, lengt
 
 def _copy_from_outside(step: Step, path: bytes, start: int, data_offset: int, length: int) -> bool:
     """Read the source again now, if it is a plain file that has not changed since the call."""
-    if not path.startswith(b"/") or path in step.places.outside.changed:
+    if not path.startswith(b"/") or path in step.places.outside.touched:
         return False
     try:
         found = os.lstat(path)

@@ -18,6 +18,7 @@ from sideeye.record.strace.tasks import CLONE_FILES, Description
 _CLOSE_RANGE_UNSHARE = 2
 _CLOSE_RANGE_CLOEXEC = 4
 _RESOLVE_IN_ROOT = 0x10
+_UNNAMED = b"/(unnamed)"
 _CHANGING_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _EXCLUSIVE = os.O_CREAT | os.O_EXCL
 
@@ -30,10 +31,10 @@ def open_(step: Step, at: bool) -> None:
         return
     follow = not flags & os.O_NOFOLLOW and flags & _EXCLUSIVE != _EXCLUSIVE
     place = step.place(0, at, follow)
+    if _is_tmpfile(flags) and place.inode is not None and step.places.has_left(place.inode):
+        place = Place(place.path)
     if not step.succeeded:
-        if not step.is_special(place):
-            step.concerns_state(OpKind.OPEN, place)
-        return
+        return _failed_open(step, place, flags)
     fd = step.call.returned_fd
     if not _is_tmpfile(flags):
         place = _corrected(step, place, fd)
@@ -144,13 +145,22 @@ def _is_tmpfile(flags: int) -> bool:
     return flags & os.O_TMPFILE == os.O_TMPFILE
 
 
+def _failed_open(step: Step, place: Place, flags: int) -> None:
+    if _is_tmpfile(flags) and place.inode is not None:
+        step.record(OpKind.OPEN, Place(place.path + _UNNAMED))
+    elif not step.is_special(place):
+        step.concerns_state(OpKind.OPEN, place)
+
+
 def _corrected(step: Step, place: Place, fd: Fd) -> Place:
     """What /proc says of the new descriptor is surer than a walk outside the state.
 
     Inside, the walk is surer: another task may have renamed the file before strace looked.
     """
     rooted = step.call.name == "openat2" and step.call.field("resolve") & _RESOLVE_IN_ROOT
-    if (step.places.is_of_state(place) and not rooted) or fd.path is None or fd.deleted:
+    # A stand-in for something from outside may really be a symlink.
+    is_sure = step.places.is_of_state(place) and place.inode not in step.ledger.arrivals
+    if (is_sure and not rooted) or fd.path is None or fd.deleted:
         return place
     return step.places.at(fd.path)._replace(through=place.through)
 
@@ -162,7 +172,7 @@ def _opened_outside(step: Step, place: Place, flags: int, fd: Fd) -> Place:
     if flags & os.O_CREAT and flags & (os.O_EXCL | os.O_TRUNC):
         outside.created(place.path)
     elif flags & (os.O_CREAT | os.O_TRUNC):
-        outside.changed.add(place.path)
+        outside.changed(place.path)
     return place
 
 
@@ -172,7 +182,7 @@ def _opened_to_change(step: Step, place: Place, flags: int, mode: int, fd: Fd) -
     if _is_tmpfile(flags) and place.inode is not None:
         inode = ledger.new_id()
         effects = [Create(inode, step.new_inode(Kind.FILE, mode, place.inode, place))]
-        place = Place(fd.path or place.path, inode)
+        place = Place(place.path + _UNNAMED, inode)
     elif place.inode is None and place.parent is not None and flags & os.O_CREAT:
         inode = ledger.new_id()
         node = step.new_inode(Kind.FILE, mode, place.parent, place)
@@ -186,5 +196,7 @@ def _opened_to_change(step: Step, place: Place, flags: int, mode: int, fd: Fd) -
         step.claim(Claim(place.inode), place)
         step.expect(Change.MODIFIED, place.path if fd.path is None else fd.path)
     step.claim_name(place, shared=True)
+    if place.inode is not None:
+        ledger.namespace.opened(place.inode, step.places.op_path(place))
     step.record(OpKind.OPEN, place, effects)
     return place

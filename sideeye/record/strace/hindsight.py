@@ -6,7 +6,7 @@ can be read afterwards, but only if no later call has touched them.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -26,8 +26,10 @@ from sideeye.model.op import Op
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.text import shown
 from sideeye.model.tree import NO_ENTRIES, InodeId, Tree
+from sideeye.record.outside import OutsideWorld
 from sideeye.record.strace.data_file import DataFile
 from sideeye.record.strace.ledger import Ledger, Unseen
+from sideeye.record.strace.outside import Entered, Outside
 from sideeye.record.strace.step import USE_THE_SUPERVISOR
 
 _Edit = Write | Punch | Resize | SetAttributes | SetTimes
@@ -42,18 +44,23 @@ class Hindsight:
     def real(self) -> Tree:
         return self._scan()
 
-    def moved_in(self) -> Iterator[tuple[bytes, InodeId]]:
-        """Things from before the run that it moved in: where each was, and its id in `real`."""
-        for inode, arrival in self._ledger.arrivals.items():
-            if arrival.origin is not None and (found := self._real_id(inode)) is not None:
-                yield arrival.origin, found
+    def retell(self, outside: Outside, world: OutsideWorld) -> None:
+        """Which tells of each thing from before the run that was moved in, if it is still there."""
+        for event in outside.history:
+            if not isinstance(event, Entered):
+                world.take(event)
+            elif (found := self._real_id(event.inode)) is not None:
+                note = world.linked_in if event.linked else world.renamed_in
+                note(event.path, self.real, found)
 
     def fill_unseen(self, data: DataFile) -> None:
         for unseen in self._ledger.unseen:
+            if unseen.op_index == len(self._ledger.ops):
+                continue
             found = self._real_id(unseen.inode)
-            later = (edit for at, edit in self._edits.get(unseen.inode, ()) if at > unseen.index)
+            later = (edit for at, edit in self._edits.get(unseen.inode, ()) if at > unseen.op_index)
             if found is None or any(_disturbs(edit, unseen) for edit in later):
-                raise self._gone(unseen.index, "the bytes that it placed")
+                raise self._gone(unseen.op_index, "the bytes that it placed")
             content = self.real[found].content
             for done in range(0, unseen.length, BLOCK_SIZE):
                 length = min(BLOCK_SIZE, unseen.length - done)
@@ -62,7 +69,9 @@ class Hindsight:
     def completed_ops(self) -> list[Op]:
         """With each stand-in for an arrival replaced by the real thing."""
         ops = list(self._ledger.ops)
-        for inode, (index, _) in self._ledger.arrivals.items():
+        for inode, index in self._ledger.arrivals.items():
+            if index == len(ops):
+                continue
             found = self._real_id(inode)
             if found is None or inode in self._edits:
                 raise self._gone(index, "what it brought in from outside the state")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from enum import Enum
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from sideeye.model.effects import Close, Effect
 from sideeye.model.op import Op
 from sideeye.model.refusal import Refusal
 from sideeye.model.tree import InodeId, Tree
+from sideeye.record.namespace import Namespace
 
 UNBOUNDED = sys.maxsize
 
@@ -52,61 +53,61 @@ class Claim(NamedTuple):
 
 
 class Unseen(NamedTuple):
-    """Bytes that op number `index`, from 0, put in a file without strace showing them."""
+    """Bytes that op number `op_index`, from 0, put in a file without strace showing them."""
 
-    index: int
+    op_index: int
     inode: InodeId
     offset: int
     length: int
     data_offset: int
 
 
-class Arrival(NamedTuple):
-    """Something that op number `index`, from 0, brought in from outside, sight unseen."""
-
-    index: int
-    origin: bytes | None
-    """Where it was before the run, if it was anywhere and is there no longer."""
-
-
 class Ledger:
     def __init__(self, initial: Tree) -> None:
-        self.tree = initial
+        self.namespace = Namespace(initial)
         self.ops: list[Op] = []
         self.gaps: dict[Gap, Refusal] = {}
         """The first of each kind."""
         self.expected: Counter[tuple[Change, bytes]] = Counter()
         """How many inotify events the calls explain, by file name."""
         self.unseen: list[Unseen] = []
-        self.arrivals: dict[InodeId, Arrival] = {}
+        self.arrivals: dict[InodeId, int] = {}
+        """Stand-ins for what came from outside, each with the index of the op that brought it."""
         self.incomplete: set[InodeId] = set()
         """Files whose content in `tree` lacks what is unseen."""
         self.output_size = 0
-        self.uses_io_uring = False
-        self._closes: list[Effect] = []
+        self.not_tested: dict[str, None] = {}
+        self._pending: list[Effect] = []
         self._claims: list[tuple[int, Claim]] = []
         self._last_id = initial.unused_id() - 1
+
+    @property
+    def tree(self) -> Tree:
+        return self.namespace.tree
 
     def new_id(self) -> InodeId:
         self._last_id += 1
         return self._last_id
 
     def closed(self, inode: InodeId) -> None:
-        self._closes.append(Close(inode))
+        self._pending.append(Close(inode))
 
-    def take_closes(self) -> list[Effect]:
-        closes, self._closes = self._closes, []
-        return closes
+    def apply(self, effects: Sequence[Effect], time_ns: int) -> None:
+        """They go into the next op."""
+        for effect in effects:
+            self.namespace.apply(effect, time_ns)
+        self._pending += effects
 
-    def append(self, op: Op) -> None:
-        self.tree = op.apply(self.tree)
-        self.ops.append(op)
+    def take_effects(self) -> tuple[Effect, ...]:
+        effects, self._pending = self._pending, []
+        return tuple(effects)
 
     def contested(self, claim: Claim, entered: int, left: int) -> bool:
         """Note a claim; true if an earlier, conflicting one was still in flight at `entered`."""
         conflict = False
         for other_left, other in reversed(self._claims):
-            if other_left < entered or (conflict := claim.conflicts_with(other)):
+            conflict = entered < other_left != left and claim.conflicts_with(other)
+            if conflict or other_left < entered:
                 break
         self._claims.append((left, claim))
         return conflict

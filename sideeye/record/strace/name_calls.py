@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import os
 import stat
 
 from msgspec.structs import replace
@@ -14,7 +13,9 @@ from sideeye.model.content import Content
 from sideeye.model.effects import Create, Effect, Exchange, Link, Rename, Unlink
 from sideeye.model.op import OpKind
 from sideeye.model.tree import ROOT, Inode, InodeId, Kind, is_within
-from sideeye.record.strace.ledger import Arrival, Change, Gap
+from sideeye.native.journal import Ground
+from sideeye.record.strace.ledger import Change, Gap
+from sideeye.record.strace.outside import Entered
 from sideeye.record.strace.places import Place
 from sideeye.record.strace.step import Step
 
@@ -28,7 +29,6 @@ _SPECIAL_KINDS = {
     stat.S_IFCHR: Kind.CHARACTER_DEVICE,
     stat.S_IFBLK: Kind.BLOCK_DEVICE,
 }
-_MOVE_THE_STATE = "declare the directory above it as the state"
 
 
 def mkdir(step: Step, at: bool) -> None:
@@ -59,8 +59,9 @@ def bind(step: Step) -> None:
 def unlink(step: Step, at: bool) -> None:
     is_rmdir = step.call.number(2) & _AT_REMOVEDIR if at else step.call.name == "rmdir"
     kind, place = OpKind.RMDIR if is_rmdir else OpKind.UNLINK, step.place(0, at)
+    step.places.note_whereabouts(place)
     if step.succeeded and place.inode == ROOT:
-        step.unsupported(step.call.name, place.path, _MOVE_THE_STATE)
+        step.unsupported(Ground.ROOT, step.call.name, place)
     elif not _holds_name(step, place):
         if step.succeeded:
             step.places.outside.removed(place.path)
@@ -84,21 +85,20 @@ def link(step: Step, at: bool) -> None:
     elif _is_unexplained(step, old, new) or (new.parent is not None and new.inode is not None):
         step.lost(OpKind.LINK, old, new)
     else:
-        step.claim_name(old, shared=True)
-        _names_change(step, appeared=new)
-        step.record(OpKind.LINK, old, _linked(step, old, new), new)
+        _link(step, old, new)
 
 
 def rename(step: Step, at: bool) -> None:
     flags = step.call.number(4) if step.call.name == "renameat2" else 0
     kind = OpKind.EXCHANGE if flags & _RENAME_EXCHANGE else OpKind.RENAME
     old, new = step.place(0, at), step.place(1 + at, at)
+    step.places.note_whereabouts(new)
     holders = [place for place in (old, new) if is_within(step.places.state, place.path or b"?")]
     if step.succeeded and holders and old.path != new.path:
-        step.unsupported(step.call.name, holders[0].path, _MOVE_THE_STATE)
+        step.unsupported(Ground.ROOT, step.call.name, holders[0])
     elif not _holds_name(step, old) and not _holds_name(step, new):
         if step.succeeded:
-            step.places.outside.renamed(old.path, new.path)
+            step.places.outside.moved(old.path, new.path, kind is OpKind.EXCHANGE)
     elif not step.succeeded or (old.inode is not None and old.inode == new.inode):
         step.record(kind, old, (), new)
     elif _is_unexplained(step, old, new) or _encloses(old, new) or _encloses(new, old):
@@ -106,11 +106,7 @@ def rename(step: Step, at: bool) -> None:
     elif kind is OpKind.EXCHANGE:
         _exchange(step, old, new)
     else:
-        _names_change(step, vanished=old, appeared=new)
-        effects = _renamed(step, old, new)
-        if flags & _RENAME_WHITEOUT and old.parent is not None:
-            effects += _made(step, old.parent, old, Kind.CHARACTER_DEVICE, 0)
-        step.record(kind, old, effects, new)
+        _rename(step, old, new, bool(flags & _RENAME_WHITEOUT))
 
 
 def _make(step: Step, op: OpKind, place: Place, kind: Kind, mode: int, **fields: object) -> None:
@@ -154,59 +150,84 @@ def _names_change(step: Step, vanished: Place | None = None, appeared: Place | N
             step.expect(change, place.path)
 
 
-def _linked(step: Step, old: Place, new: Place) -> list[Effect]:
+def _link(step: Step, old: Place, new: Place) -> None:
     outside = step.places.outside
-    inode, effects = _entering(step, old, origin=None)
-    if effects:
-        outside.aliases[old.path] = inode
+    step.claim_name(old, shared=True)
+    _names_change(step, appeared=new)
+    inode, effects = _entering(step, old)
+    if new.parent is not None:
+        effects.append(Link(new.parent, new.name, inode))
+    step.record(OpKind.LINK, old, effects, new)
     if new.parent is None:
         outside.created(new.path)
         outside.aliases[new.path] = inode
-        return []
-    return [*effects, Link(new.parent, new.name, inode)]
+    elif old.inode is None and old.through is None:
+        outside.aliases[old.path] = inode
+        outside.history.append(Entered(old.path, inode, linked=True))
 
 
-def _renamed(step: Step, old: Place, new: Place) -> list[Effect]:
-    outside = step.places.outside
-    inode, effects = _entering(step, old, outside.origin(old.path))
+def _rename(step: Step, old: Place, new: Place, whiteout: bool) -> None:
+    _names_change(step, vanished=old, appeared=new)
+    inode, effects = _entering(step, old)
     if old.parent is not None and new.parent is not None:
-        return [Rename(old.parent, old.name, new.parent, new.name, inode, new.inode)]
-    if new.parent is not None:
-        outside.removed(old.path)
-        return [*effects, Link(new.parent, new.name, inode)]
-    outside.removed(new.path)
-    outside.aliases[new.path] = inode
-    return [] if old.parent is None else [Unlink(old.parent, old.name, inode)]
+        effects.append(Rename(old.parent, old.name, new.parent, new.name, inode, new.inode))
+    elif new.parent is not None:
+        effects.append(Link(new.parent, new.name, inode))
+    elif old.parent is not None:
+        effects.append(Unlink(old.parent, old.name, inode))
+    if whiteout and old.parent is not None:
+        effects += _made(step, old.parent, old, Kind.CHARACTER_DEVICE, 0)
+    step.record(OpKind.RENAME, old, effects, new)
+    _crossed(step, old, new, inode, exchanged=False)
 
 
 def _exchange(step: Step, one: Place, other: Place) -> None:
     _names_change(step, vanished=one, appeared=other)
     step.expect(Change.VANISHED, other.path)
     step.expect(Change.APPEARED, one.path)
-    if one.parent is None or other.parent is None:
-        inner, outer = (other, one) if one.parent is None else (one, other)
-        effects = _renamed(step, outer, inner)
-        if inner.inode is not None:
-            step.places.outside.aliases[outer.path] = inner.inode
-    elif one.inode is None or other.inode is None:
+    outer, inner = (one, other) if one.parent is None else (other, one)
+    if inner.parent is None or inner.inode is None or _is_unexplained(step, other, one):
         return step.lost(OpKind.EXCHANGE, one, other)
+    inode, effects = _entering(step, outer)
+    if outer.parent is None:
+        effects.append(Link(inner.parent, inner.name, inode))
     else:
-        effects = [Exchange(one.parent, one.name, one.inode, other.parent, other.name, other.inode)]
+        effects.append(
+            Exchange(inner.parent, inner.name, inner.inode, outer.parent, outer.name, inode)
+        )
     step.record(OpKind.EXCHANGE, one, effects, other)
+    _crossed(step, outer, inner, inode, exchanged=True)
 
 
-def _entering(step: Step, place: Place, origin: bytes | None) -> tuple[InodeId, list[Effect]]:
+def _crossed(step: Step, old: Place, new: Place, inode: InodeId, exchanged: bool) -> None:
+    """Bring the outside up to date after a rename with an end there."""
+    outside, is_inside = step.places.outside, step.places.is_inside
+    if is_inside(old.path) and is_inside(new.path):
+        return
+    outside.moved(old.path, new.path, exchanged)
+    outside.aliases.pop(new.path, None)
+    if new.parent is None:
+        outside.aliases[new.path] = inode
+    elif old.inode is None:
+        outside.history.append(Entered(old.path, inode, linked=False))
+    if exchanged and old.parent is None and new.inode is not None:
+        outside.aliases[old.path] = new.inode
+
+
+def _entering(step: Step, place: Place) -> tuple[InodeId, list[Effect]]:
     """The inode at `place`. One from outside gets a stand-in until the run's end shows it."""
     if place.inode is not None:
         return place.inode, []
     ledger, outside = step.ledger, step.places.outside
     inode = ledger.new_id()
-    ledger.arrivals[inode] = Arrival(len(ledger.ops), origin)
+    ledger.arrivals[inode] = len(ledger.ops)
     ledger.incomplete.add(inode)
     if any(is_within(path, place.path) for path in outside.mapped):
         step.gap(Gap.DATA, place.path, "it was mapped writable, and strace does not show stores")
+    if any(is_within(path, place.path) for path in outside.aliases):
+        step.gap(Gap.OPS, place.path, "it holds a file of the state among others that are unknown")
     for description in outside.open.pop(place.path, ()):
         description.inode = inode
-        if description.flags & os.O_APPEND:
-            description.offset = None
-    return inode, [Create(inode, Inode(Kind.FILE))]
+    target = outside.symlinks.get(place.path)
+    node = Inode(Kind.FILE) if target is None else Inode(Kind.SYMLINK, content=Content.of(target))
+    return inode, [Create(inode, node)]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import errno
 import re
 
+from sideeye.native.journal import Ground, Note, Topic
+from sideeye.record import notes
 from sideeye.record.strace.call import AT_FDCWD, Fd
 from sideeye.record.strace.descriptor_calls import set_close_on_exec
 from sideeye.record.strace.ledger import Gap
@@ -47,7 +49,7 @@ def ioctl(step: Step) -> None:
     if request == FICLONERANGE or (request == FICLONE and call.errno not in _CLONE_REJECTIONS):
         if step.succeeded or not step.reflinks_denied:
             name = "ioctl(FICLONE)" if request == FICLONE else "ioctl(FICLONERANGE)"
-            step.unsupported(name, place.path, "run again with --deny reflink")
+            step.unsupported(Ground.CLONE if step.succeeded else Ground.FAILED_CLONE, name, place)
     elif step.succeeded:
         step.gap(Gap.OPS, place.path, f"request {request:#x} may change a file")
 
@@ -61,13 +63,15 @@ def io_submit(step: Step) -> None:
         description = step.places.description(step.task, Fd(int(number), paths.get(int(number))))
         place = step.places.of(description)
         if opcode not in _AIO_READS and step.places.is_of_state(place):
-            step.unsupported("io_submit", place.path, "turn off kernel AIO in the program")
+            step.unsupported(Ground.AIO, "io_submit", place)
     if len(requests) < step.call.value:
         step.gap(Gap.OPS, b"its requests", "strace did not show them all")
 
 
 def io_uring_setup(step: Step) -> None:
-    step.ledger.uses_io_uring |= step.succeeded
+    note = Note(Topic.RING, step.task.pid, 0)
+    if step.succeeded and (text := notes.not_tested(note, step.task.program)):
+        step.ledger.not_tested[text] = None
 
 
 def unknown(step: Step) -> None:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from sideeye.model.tree import ROOT, InodeId, Kind, is_within
 from sideeye.record.strace.call import Fd
 from sideeye.record.strace.ledger import Ledger
+from sideeye.record.strace.outside import Outside
 from sideeye.record.strace.tasks import Description, Task
 
 _SYMLINKS_MAX = 40
@@ -35,61 +36,6 @@ class Place(NamedTuple):
         return self.path.rpartition(b"/")[2]
 
 
-class Outside:
-    """What the run did outside the state."""
-
-    def __init__(self) -> None:
-        self.changed: set[bytes] = set()
-        self.aliases: dict[bytes, InodeId] = {}
-        """Outside names of state files."""
-        self.origins: dict[bytes, bytes | None] = {}
-        """Where the thing at a path was before the run; None if the run made it."""
-        self.symlinks: dict[bytes, bytes | None] = {}
-        self.open: dict[bytes, set[Description]] = {}
-        self.mapped: set[bytes] = set()
-
-    def symlink_target(self, path: bytes) -> bytes | None:
-        if path not in self.symlinks:
-            try:
-                self.symlinks[path] = None if is_within(path, b"/proc") else os.readlink(path)
-            except (OSError, ValueError):
-                self.symlinks[path] = None
-        return self.symlinks[path]
-
-    def created(self, path: bytes) -> None:
-        self.changed.add(path)
-        self.origins[path] = None
-
-    def removed(self, path: bytes) -> None:
-        self.changed.add(path)
-        for table in (self.aliases, self.symlinks, self.open):
-            table.pop(path, None)
-        self.mapped.discard(path)
-        self.origins[path] = None
-
-    def origin(self, path: bytes) -> bytes | None:
-        top = path
-        while top and top not in self.origins:
-            top = top.rpartition(b"/")[0]
-        origin = self.origins.get(top, b"")
-        return None if origin is None else origin + path[len(top) :]
-
-    def renamed(self, old: bytes, new: bytes) -> None:
-        origin, target, mapped = self.origin(old), self.symlinks.get(old), old in self.mapped
-        alias, descriptions = self.aliases.get(old), self.open.get(old, set())
-        self.removed(old)
-        self.removed(new)
-        self.origins[new], self.open[new] = origin, descriptions
-        for description in descriptions:
-            description.path = new
-        if alias is not None:
-            self.aliases[new] = alias
-        if target is not None:
-            self.symlinks[new] = target
-        if mapped:
-            self.mapped.add(new)
-
-
 class Places:
     def __init__(self, state: bytes, ledger: Ledger, tasks: Mapping[int, Task]) -> None:
         self.state = state
@@ -103,8 +49,37 @@ class Places:
     def is_of_state(self, place: Place) -> bool:
         return place.inode is not None or place.parent is not None or self.is_inside(place.path)
 
-    def op_path(self, path: bytes) -> bytes:
+    def relative(self, path: bytes) -> bytes:
         return path[len(self.state) + 1 :] if self.is_inside(path) else path
+
+    def op_path(self, place: Place) -> bytes:
+        """As the supervisor names it: by the call's own path if that is in the state."""
+        is_named = place.through is None and self.is_inside(place.path)
+        if is_named or place.inode is None or not self.is_state_file(place):
+            return self.relative(place.path)
+        return self._ledger.namespace.path_of(place.inode)
+
+    def is_state_file(self, place: Place) -> bool:
+        """By whatever name it was reached. For one that is still to be made, the path decides."""
+        if place.inode is None or self._ledger.namespace.names.get(place.inode) is None:
+            return self.is_inside(place.path)
+        return not self.has_left(place.inode)
+
+    def has_left(self, inode: InodeId) -> bool:
+        """It was moved out of the state. The model still follows it, in case it comes back."""
+        tree, outside = self._ledger.namespace.names, self.outside
+        if not (outside.aliases or outside.left):
+            return False
+        if tree.paths(inode):
+            outside.left.discard(inode)
+        elif tree[inode].links or inode in outside.aliases.values():
+            outside.left.add(inode)
+        return inode in outside.left
+
+    def note_whereabouts(self, place: Place) -> None:
+        """Before a call that may take away the last name of a file that has left."""
+        if place.inode is not None:
+            self.has_left(place.inode)
 
     def at(self, path: bytes) -> Place:
         """For a path that holds no symlink."""
@@ -116,21 +91,14 @@ class Places:
         return place
 
     def of(self, description: Description) -> Place:
-        """A file with several names is given by the one that it was opened under."""
-        inode = description.inode
-        if inode is not None:
-            names = [self._absolute(path) for path in self._ledger.tree.paths(inode)]
-            if names and description.path not in names:
-                description.path = min(names)
-        return Place(description.path, inode, through=description)
+        return Place(description.path, description.inode, through=description)
 
     def description(self, task: Task, fd: Fd) -> Description:
         """One that the trace never showed being opened has an unknown offset."""
         known = task.descriptors.open.get(fd.number)
         path = fd.path or b""
         if known is not None and known.inode is not None and not _is_anonymous(path):
-            if path and not self._is_unnamed(known, fd):
-                known.path = path
+            known.path = path or known.path
             return known
         if known is not None and known.inode is None and not self.is_inside(path):
             known.path = path or known.path
@@ -139,7 +107,7 @@ class Places:
         return Description(path, inode, os.O_RDWR, None)
 
     def resolve(self, task: Task, start: Description, path: bytes, follow: bool) -> Place:
-        place = Place(b"") if path.startswith(b"/") else self.of(start)
+        place = Place(b"") if path.startswith(b"/") else self._now(start)
         pending = _names(path)
         links = 0
         while pending:
@@ -153,16 +121,22 @@ class Places:
                 if target is None or links > _SYMLINKS_MAX:
                     place = found
                 elif isinstance(target, Description):
-                    place = self.of(target)
+                    place = self._now(target)
                 else:
                     place = Place(b"") if target.startswith(b"/") else place
                     pending += _names(target)
         return place if place.path else Place(b"/")
 
-    def _is_unnamed(self, description: Description, fd: Fd) -> bool:
-        return fd.deleted or (
-            (fd.path or b"").endswith(b" (deleted)") and fd.path != description.path
-        )
+    def _now(self, description: Description) -> Place:
+        """With its path brought up to date, for a directory may have been renamed since."""
+        if description.inode is not None:
+            names = [
+                self._absolute(p) for p in self._ledger.namespace.names.paths(description.inode)
+            ]
+            names += [p for p, inode in self.outside.aliases.items() if inode == description.inode]
+            if names and description.path not in names:
+                description.path = names[0]
+        return self.of(description)
 
     def _absolute(self, path: bytes) -> bytes:
         return self.state + b"/" + path if path else self.state
@@ -171,14 +145,14 @@ class Places:
         path = place.path.removesuffix(b"/") + b"/" + name
         if place.inode is None:
             return Place(path, ROOT if path == self.state else self.outside.aliases.get(path))
-        directory = self._ledger.tree[place.inode]
+        directory = self._ledger.namespace.names[place.inode]
         if directory.kind is not Kind.DIRECTORY:
             return Place(path)
         return Place(path, directory.entries.get(name), place.inode)
 
     def _target(self, task: Task, place: Place) -> bytes | Description | None:
         if place.inode is not None:
-            node = self._ledger.tree[place.inode]
+            node = self._ledger.namespace.names[place.inode]
             return node.content.read() if node.kind is Kind.SYMLINK else None
         if self.is_of_state(place):
             return None

@@ -116,4 +116,4 @@ def _may_store(step: Step, description: Description) -> None:
         step.gap(Gap.DATA, place.path, why)
     else:
         step.places.outside.mapped.add(place.path)
-        step.places.outside.changed.add(place.path)
+        step.places.outside.changed(place.path)

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from sideeye.model.refusal import Reason, Refusal
 from sideeye.model.text import shown
-from sideeye.model.tree import Tree
+from sideeye.model.tree import Kind, Tree
 from sideeye.record.strace.call import Call, Unreadable
 from sideeye.record.strace.data_file import DataFile
 from sideeye.record.strace.ledger import Gap, Ledger
@@ -36,7 +36,7 @@ class Start(Struct, frozen=True, kw_only=True):
     state: bytes
     cwd: bytes
     argv: tuple[bytes, ...]
-    """Empty for a function, which does not begin with an exec."""
+    is_function: bool = False
     stdin: bytes = b"/dev/null"
     umask: int = 0o022
     uid: int = 0
@@ -62,7 +62,7 @@ class Reader:
 
     @property
     def image_changes(self) -> int:
-        return max(self._execs - bool(self._start.argv), 0)
+        return max(self._execs - (not self._start.is_function), 0)
 
     def read(self, lines: Iterable[str]) -> None:
         for event in events(lines):
@@ -146,12 +146,13 @@ class Reader:
     def _writing(self, task: Task) -> list[tuple[Task, bytes]]:
         held = [*task.descriptors.open.values(), *(each.description for each in task.mappings)]
         writable = [each for each in held if each.writable and each.inode is not None]
-        return [(task, self.places.op_path(self.places.of(each).path)) for each in writable]
+        return [(task, self.places.op_path(self.places.of(each))) for each in writable]
 
     def _last_close(self, description: Description) -> None:
         self.places.outside.open.get(description.path, set()).discard(description)
-        if description.writable and description.inode is not None:
-            self.ledger.closed(description.inode)
+        inode, names = description.inode, self.ledger.namespace.names
+        if description.writable and inode is not None and names[inode].kind is Kind.FILE:
+            self.ledger.closed(inode)
 
     def _unreadable(self, number: int, why: str) -> None:
         message = f"line {number:,} of strace's output cannot be read: {shown(why)}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Iterable
 from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
@@ -12,16 +12,19 @@ from sideeye.model.command import Launch, Outcome
 from sideeye.model.op import Op, OpKind
 from sideeye.model.options import Deniable, Limits
 from sideeye.model.recording import Recording
-from sideeye.model.refusal import Reason, Refusal, Refused, refuse
-from sideeye.model.text import last_words, listed, shown
-from sideeye.model.tree import InodeId, Tree
+from sideeye.model.refusal import Reason, Refused, refuse
+from sideeye.model.text import last_words, shown
+from sideeye.model.tree import Tree
+from sideeye.native.journal import Ending
 from sideeye.process.run import run
-from sideeye.record.accounting import Unaccounted
+from sideeye.record.accounting import unaccounted
+from sideeye.record.outside import OnArrival, OutsideWorld
+from sideeye.record.refusals import not_quiescent, too_large
 from sideeye.record.strace.command import traced
 from sideeye.record.strace.data_file import DataFile
 from sideeye.record.strace.finish import finished_ops
 from sideeye.record.strace.hindsight import Hindsight
-from sideeye.record.strace.ledger import Gap, Ledger
+from sideeye.record.strace.ledger import Gap
 from sideeye.record.strace.reader import Reader, Start
 from sideeye.record.strace.step import USE_THE_SUPERVISOR
 from sideeye.record.strace.witness import Testimony, watching
@@ -29,10 +32,13 @@ from sideeye.state.failures import unstorable
 from sideeye.state.site import Site
 from sideeye.state.store import Store
 
-OnArrival = Callable[[bytes, Tree, InodeId], None]
-
 _HEX_EXPANSION = 4
 _LOG_BYTES_BESIDES_DATA = 1 << 30
+_MTIMES = "exact mtimes between the start and the end: strace shows only when a call was made"
+_NEW_DIRECTORIES = (
+    "unrecorded changes that were covered again in the first moments of a new directory: under"
+    " strace, the kernel witness starts to watch it a little late"
+)
 
 
 def record_with_strace(
@@ -48,50 +54,161 @@ def record_with_strace(
     on_arrival: OnArrival | None = None,
     as_oracle: bool = False,
 ) -> Recording:
-    """As `tracer.record`. With `as_oracle`, only the kinds, paths and results of the ops mean
-    anything, and `unverified` says why not even those, if so."""
-    with TemporaryDirectory(prefix="strace-", dir=store.directory) as scratch:
-        log, data_path = os.path.join(scratch, "log"), os.path.join(scratch, "data")
-        command = traced(launch, strace, log, with_data=not as_oracle, deny=deny)
-        try:
-            with open(log, "xb"), open(data_path, "xb+") as data_file:
-                data = DataFile(None if as_oracle else data_file.fileno())
-                reader = Reader(_start(launch, deny), initial, data)
-                hindsight = Hindsight(reader.ledger, lambda: site.scan(like=initial))
-                try:
-                    outcome, testimony = _run(command, site, log, timeout_s, limits)
-                finally:
-                    _read(log, reader, hindsight, on_arrival)
-                outcome = _without_strace(outcome)
-                recording = _recording(launch, initial, reader, outcome)
-                if outcome.timed_out:
-                    return recording
-                _require_whole_trace(reader, outcome, testimony, limits, strace, as_oracle)
-                if as_oracle:
-                    blind = reader.ledger.gaps.get(Gap.OPS)
-                    return replace(recording, unverified=blind and blind.message)
-                _require_complete(reader, outcome, testimony, data, limits)
-                hindsight.fill_unseen(data)
-        except OSError as error:
-            raise unstorable(scratch, error) from error
-        source = store.adopt(data_path)
-    ops, final = finished_ops(hindsight.completed_ops(), initial, data, source, site.path)
-    return replace(
-        recording,
-        ops=ops,
-        final=final,
-        unverified=testimony.unverified,
-        not_tested=_not_tested(ops),
-    )
+    """As `tracer.record`.
+
+    With `as_oracle` no data is gathered. Only the kinds, paths and results of the ops mean
+    anything then, and `unverified` says why not even those do, if so.
+    """
+    try:
+        with (
+            TemporaryDirectory(prefix="strace-", dir=store.directory) as scratch,
+            open(os.path.join(scratch, "data"), "xb+") as data_file,
+        ):
+            log = os.path.join(scratch, "log")
+            command = traced(launch, strace, log, with_data=not as_oracle, deny=deny)
+            data = DataFile(None if as_oracle else data_file.fileno())
+            trace = _Trace(launch, site, initial, data, limits, deny)
+            trace.run(command, log, timeout_s, on_arrival)
+            if trace.recording.outcome.timed_out:
+                return trace.recording
+            trace.require_whole(strace, as_oracle)
+            return trace.ops_only() if as_oracle else trace.completed(store, data_file.name)
+    except OSError as error:
+        raise unstorable(store.directory, error) from error
+
+
+class _Trace:
+    def __init__(
+        self,
+        launch: Launch,
+        site: Site,
+        initial: Tree,
+        data: DataFile,
+        limits: Limits,
+        deny: Collection[Deniable],
+    ) -> None:
+        self._launch, self._site, self._initial = launch, site, initial
+        self._data, self._limits = data, limits
+        self._reader = Reader(_start(launch, deny), initial, data)
+        self._ledger = self._reader.ledger
+        self._hindsight = Hindsight(self._ledger, lambda: site.scan(like=initial))
+        self._testimony = Testimony()
+        self.recording: Recording
+
+    def run(
+        self, command: Launch, log: str, timeout_s: float, on_arrival: OnArrival | None
+    ) -> None:
+        reader, world = self._reader, OutsideWorld(self._launch, on_arrival)
+        log_bytes_max = _HEX_EXPANSION * self._limits.recorded_bytes + _LOG_BYTES_BESIDES_DATA
+        self._site.disturbed()
+        with open(log, "x+", encoding="latin-1", newline="\n") as lines:
+            try:
+                with watching(self._site.path, log, log_bytes_max) as testimony:
+                    outcome = run(command, timeout_s=timeout_s, limits=self._limits)
+                    self._testimony = testimony()
+                reader.read(lines)
+                self._hindsight.retell(reader.places.outside, world)
+            except (KeyboardInterrupt, Refused):
+                lines.seek(0)
+                self._rescue_arrivals(lines, on_arrival)
+                raise
+        self.recording = Recording(
+            state=self._launch.state,
+            initial=self._initial,
+            ops=tuple(self._ledger.ops),
+            final=self._ledger.tree,
+            outcome=_without_strace(outcome),
+            outside_changes=world.changed,
+            children_created=reader.children_created,
+            threads_created=reader.threads_created,
+            image_changes=reader.image_changes,
+        )
+
+    def require_whole(self, strace: str, as_oracle: bool) -> None:
+        outcome = self.recording.outcome
+        said = f"; stderr ends:\n{last_words(outcome.stderr)}" if outcome.stderr.strip() else ""
+        if self._testimony.log_overflowed or self._data.size > self._limits.recorded_bytes:
+            raise too_large(Ending.TOO_MUCH_DATA, self._limits)
+        if len(self._ledger.ops) > self._limits.ops:
+            raise too_large(Ending.TOO_MANY_OPS, self._limits)
+        if self._reader.first_pid is None:
+            raise refuse(
+                Reason.ORACLE_SAW_NOTHING if as_oracle else Reason.ENVIRONMENT,
+                f"{shown(strace)} traced nothing{said}",
+                "check that it is strace 5.15 or later, and that `strace true` works here; in a"
+                " container, ptrace needs --cap-add=SYS_PTRACE",
+            )
+        self._require_no(Gap.UNSUPPORTED)
+        if not self._reader.first_ended and outcome.signal is None:
+            raise refuse(
+                Reason.TRACE_TRUNCATED,
+                f"strace's output ends before the operation did{said}",
+                "free some disk space or memory, and see that nothing kills strace",
+            )
+
+    def ops_only(self) -> Recording:
+        gap = self._ledger.gaps.get(Gap.OPS)
+        return replace(self.recording, unverified=None if gap is None else gap.message)
+
+    def completed(self, store: Store, data_path: str) -> Recording:
+        if self.recording.outcome.leftovers and (writers := self._reader.leftover_writers()):
+            task, path = writers[0]
+            raise not_quiescent(task.who, path)
+        self._require_no(Gap.OPS)
+        self._require_no(Gap.DATA)
+        if paths := self._testimony.unexplained(self._ledger.expected):
+            raise unaccounted(paths, self._ledger.not_tested)
+        self._require_all_output()
+        self._hindsight.fill_unseen(self._data)
+        ops, final = finished_ops(
+            self._hindsight.completed_ops(),
+            self._initial,
+            self._data,
+            store.adopt(data_path),
+            self._site.path,
+        )
+        return replace(
+            self.recording,
+            ops=ops,
+            final=final,
+            unverified=self._testimony.unverified,
+            not_tested=(*self._ledger.not_tested, *_not_tested(ops)),
+        )
+
+    def _require_no(self, gap: Gap) -> None:
+        if gap in self._ledger.gaps:
+            raise Refused(self._ledger.gaps[gap])
+
+    def _require_all_output(self) -> None:
+        outcome, shown_size = self.recording.outcome, self._ledger.output_size
+        if shown_size != len(outcome.stdout) and not outcome.output_capped:
+            raise refuse(
+                Reason.UNSUPPORTED_SYSCALL_OBSERVED,
+                f"strace showed {shown_size:,} bytes of the {len(outcome.stdout):,} that the"
+                " operation printed, so it cannot tell what was printed before each call",
+                USE_THE_SUPERVISOR,
+            )
+
+    def _rescue_arrivals(self, lines: Iterable[str], on_arrival: OnArrival | None) -> None:
+        """The user's files may be in the state. An interrupt may have struck anywhere, so this
+        starts afresh."""
+        if on_arrival is not None:
+            reader = Reader(_start(self._launch, ()), self._initial, DataFile(None))
+            reader.read(lines)
+            hindsight = Hindsight(reader.ledger, lambda: self._site.scan(like=self._initial))
+            hindsight.retell(reader.places.outside, OutsideWorld(self._launch, on_arrival))
 
 
 def _start(launch: Launch, deny: Collection[Deniable]) -> Start:
     with open("/proc/self/status", "rb") as status:
         umask = next(int(line.split()[1], 8) for line in status if line.startswith(b"Umask:"))
+    program = launch.program
+    words = (getattr(program, "__qualname__", "function"),) if callable(program) else program
     return Start(
         state=os.fsencode(os.path.realpath(launch.state)),
         cwd=os.fsencode(os.path.realpath(launch.cwd)),
-        argv=() if callable(launch.program) else tuple(map(os.fsencode, launch.program)),
+        argv=tuple(map(os.fsencode, words)),
+        is_function=callable(program),
         stdin=os.fsencode(os.path.realpath(launch.stdin or os.devnull)),
         umask=umask,
         uid=os.geteuid(),
@@ -100,129 +217,12 @@ def _start(launch: Launch, deny: Collection[Deniable]) -> Start:
     )
 
 
-def _run(
-    command: Launch, site: Site, log: str, timeout_s: float, limits: Limits
-) -> tuple[Outcome, Testimony]:
-    log_bytes_max = _HEX_EXPANSION * limits.recorded_bytes + _LOG_BYTES_BESIDES_DATA
-    with watching(site.path, log, log_bytes_max) as testimony:
-        site.disturbed()
-        return run(command, timeout_s=timeout_s, limits=limits), testimony()
-
-
-def _read(log: str, reader: Reader, hindsight: Hindsight, on_arrival: OnArrival | None) -> None:
-    """Also after an interrupt, since the user's files may have been moved into the state."""
-    with open(log, encoding="latin-1", newline="\n") as lines:
-        reader.read(lines)
-    if on_arrival is not None:
-        for origin, inode in hindsight.moved_in():
-            on_arrival(origin, hindsight.real, inode)
-
-
 def _without_strace(outcome: Outcome) -> Outcome:
     """strace waits for whatever the operation left running, and is killed with it."""
     traced_ones = [name for name in outcome.leftovers if not name.startswith("strace (pid ")]
     return replace(outcome, leftovers=tuple(traced_ones))
 
 
-def _recording(launch: Launch, initial: Tree, reader: Reader, outcome: Outcome) -> Recording:
-    return Recording(
-        state=launch.state,
-        initial=initial,
-        ops=tuple(reader.ledger.ops),
-        final=reader.ledger.tree,
-        outcome=outcome,
-        outside_changes=frozenset(filter(_counts, reader.places.outside.changed)),
-        children_created=reader.children_created,
-        threads_created=reader.threads_created,
-        image_changes=reader.image_changes,
-    )
-
-
-def _counts(path: bytes) -> bool:
-    return path.startswith(b"/") and not path.startswith((b"/dev/", b"/proc/", b"/sys/"))
-
-
-def _require_whole_trace(
-    reader: Reader,
-    outcome: Outcome,
-    testimony: Testimony,
-    limits: Limits,
-    strace: str,
-    as_oracle: bool,
-) -> None:
-    said = f"; stderr ends:\n{last_words(outcome.stderr)}" if outcome.stderr.strip() else ""
-    if testimony.log_overflowed:
-        raise _too_large("recorded_bytes", limits.recorded_bytes)
-    if len(reader.ledger.ops) > limits.ops:
-        raise _too_large("ops", limits.ops)
-    if reader.first_pid is None:
-        raise refuse(
-            Reason.ORACLE_SAW_NOTHING if as_oracle else Reason.ENVIRONMENT,
-            f"{shown(strace)} traced nothing{said}",
-            "check that it is strace 5.15 or later, and that `strace true` works here; in a"
-            " container, ptrace needs --cap-add SYS_PTRACE",
-        )
-    if Gap.UNSUPPORTED in reader.ledger.gaps:
-        raise Refused(reader.ledger.gaps[Gap.UNSUPPORTED])
-    if not reader.first_ended and outcome.signal is None:
-        raise refuse(
-            Reason.TRACE_TRUNCATED,
-            f"strace's output ends before the operation did{said}",
-            "free some disk space or memory, and see that nothing kills strace",
-        )
-
-
-def _require_complete(
-    reader: Reader, outcome: Outcome, testimony: Testimony, data: DataFile, limits: Limits
-) -> None:
-    ledger = reader.ledger
-    if data.size > limits.recorded_bytes:
-        raise _too_large("recorded_bytes", limits.recorded_bytes)
-    if outcome.leftovers and (writers := reader.leftover_writers()):
-        task, path = writers[0]
-        raise refuse(
-            Reason.STATE_NOT_QUIESCENT,
-            f"{shown(b' '.join(task.argv))} (pid {task.pid}) outlived the operation with"
-            f" {shown(path)} open for writing",
-            "make the operation stop it, or wait for it",
-        )
-    for gap in (Gap.OPS, Gap.DATA):
-        if gap in ledger.gaps:
-            raise Refused(ledger.gaps[gap])
-    _require_explained(testimony, ledger)
-    if ledger.output_size != len(outcome.stdout) and not outcome.output_capped:
-        raise refuse(
-            Reason.UNSUPPORTED_SYSCALL_OBSERVED,
-            f"strace showed {ledger.output_size:,} bytes of the {len(outcome.stdout):,} that the"
-            " operation printed, so it cannot tell what was printed before each call",
-            "run again with --deny io_uring" if ledger.uses_io_uring else USE_THE_SUPERVISOR,
-        )
-
-
-def _require_explained(testimony: Testimony, ledger: Ledger) -> None:
-    if unexplained := testimony.unexplained(ledger.expected):
-        paths = list(unexplained)
-        message = (
-            f"the kernel saw {listed(paths)} {unexplained[paths[0]].value} more often than the"
-            " traced calls explain"
-        )
-        next_step = "stop whatever else uses the state directory during the run"
-        if ledger.uses_io_uring:
-            message += "; the operation uses io_uring"
-            next_step = "run again with --deny io_uring"
-        raise Unaccounted(Refusal(Reason.STATE_CHANGED_UNACCOUNTED, message, next_step), paths)
-
-
-def _too_large(name: str, limit: int) -> Refused:
-    message = f"the trace is larger than the limit {name} = {limit:,} allows"
-    return refuse(Reason.TRACE_TOO_LARGE, message, f"raise it with --limit {name}=VALUE")
-
-
 def _not_tested(ops: tuple[Op, ...]) -> tuple[str, ...]:
-    notes = ["exact mtimes between the start and the end: strace shows only when a call was made"]
-    if any(op.kind is OpKind.MKDIR and not op.errno for op in ops):
-        notes.append(
-            "unrecorded changes that were undone again, in the first moments of a new directory:"
-            " under strace the kernel witness starts to watch it a little late"
-        )
-    return tuple(notes)
+    makes_directories = any(op.kind is OpKind.MKDIR and not op.errno for op in ops)
+    return (_MTIMES, _NEW_DIRECTORIES) if makes_directories else (_MTIMES,)

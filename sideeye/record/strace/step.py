@@ -9,9 +9,12 @@ from msgspec import Struct
 
 from sideeye.model.effects import Effect
 from sideeye.model.op import Op, OpKind
+from sideeye.model.order import SYNC_KINDS
 from sideeye.model.refusal import Reason, Refusal
 from sideeye.model.text import shown
 from sideeye.model.tree import Inode, InodeId, Kind
+from sideeye.native.journal import Ground
+from sideeye.record.refusals import objection
 from sideeye.record.strace.call import AT_FDCWD, Call
 from sideeye.record.strace.data_file import DataFile
 from sideeye.record.strace.ledger import Change, Claim, Gap, Ledger
@@ -20,6 +23,10 @@ from sideeye.record.strace.tasks import Description, Task
 
 AT_SYMLINK_NOFOLLOW = 0x100
 USE_THE_SUPERVISOR = "use the default recorder, --recorder ptrace, which sees what strace cannot"
+_NAME_KINDS = frozenset(
+    {OpKind.RENAME, OpKind.EXCHANGE, OpKind.UNLINK, OpKind.RMDIR}
+    | {OpKind.MKDIR, OpKind.SYMLINK, OpKind.MKNOD, OpKind.BIND}
+)
 
 
 class Step(Struct):
@@ -59,7 +66,9 @@ class Step(Struct):
     def is_special(self, place: Place) -> bool:
         """What goes through a FIFO, a socket or a device is not kept in the state."""
         kinds = (Kind.FILE, Kind.DIRECTORY, Kind.SYMLINK)
-        return place.inode is not None and self.ledger.tree[place.inode].kind not in kinds
+        return (
+            place.inode is not None and self.ledger.namespace.names[place.inode].kind not in kinds
+        )
 
     def record(
         self,
@@ -69,13 +78,19 @@ class Step(Struct):
         new_place: Place | None = None,
     ) -> None:
         call, task, ledger = self.call, self.task, self.ledger
-        if not call.returned and kind not in (OpKind.FSYNC, OpKind.SYNC):
+        if not call.returned and kind not in SYNC_KINDS:
             self.gap(Gap.OPS, place.path, "the task ended inside the call, which has no result")
+        path = self.places.op_path(place)
+        new_path = None if new_place is None else self.places.op_path(new_place)
+        is_op = self._is_in_state(kind, place) or (new_place and self._is_in_state(kind, new_place))
+        ledger.apply(effects, call.time_ns)
+        if not is_op:
+            return self._note_outside(kind, place)
         op = Op(
             kind,
-            self.places.op_path(place.path),
-            (*ledger.take_closes(), *effects),
-            None if new_place is None else self.places.op_path(new_place.path),
+            path,
+            ledger.take_effects(),
+            new_path,
             errno=call.errno,
             syscall=call.name,
             pid=task.pid,
@@ -84,13 +99,12 @@ class Step(Struct):
             output_size=ledger.output_size,
             time_ns=call.time_ns,
         )
-        ledger.append(op)
+        ledger.ops.append(op)
 
     def concerns_state(self, kind: OpKind, place: Place) -> bool:
         """True when a call on `place` succeeded in the state. Any other case is dealt with."""
         if not self.places.is_of_state(place):
-            if self.succeeded and kind not in (OpKind.FSYNC, OpKind.SYNC):
-                self.places.outside.changed.add(place.path)
+            self._note_outside(kind, place)
             return False
         if not self.succeeded:
             self.record(kind, place)
@@ -146,18 +160,19 @@ class Step(Struct):
             self.claim(Claim((place.parent, place.name), shared=shared), place, Gap.OPS)
 
     def gap(self, gap: Gap, path: bytes, why: str) -> None:
-        message = f"{self._who()} called {self.call.name} on {self._shown(path)}: {why}"
+        subject = shown(self.places.relative(path)) or "."
+        message = f"{self.task.who} called {self.call.name} on {subject}: {why}"
         refusal = Refusal(Reason.UNSUPPORTED_SYSCALL_OBSERVED, message, USE_THE_SUPERVISOR)
         self.ledger.gaps.setdefault(gap, refusal)
 
-    def unsupported(self, name: str, path: bytes, next_step: str) -> None:
-        message = f"{self._who()} called {name} on {self._shown(path)}, which cannot be recorded"
-        refusal = Refusal(Reason.UNSUPPORTED_SYSCALL_OBSERVED, message, next_step)
-        self.ledger.gaps.setdefault(Gap.UNSUPPORTED, refusal)
+    def unsupported(self, ground: Ground, name: str, place: Place) -> None:
+        refused = objection(ground, self.task.who, name, self.places.op_path(place))
+        self.ledger.gaps.setdefault(Gap.UNSUPPORTED, refused.refusal)
 
-    def _who(self) -> str:
-        program = self.task.argv[0].rpartition(b"/")[2] if self.task.argv else b"the operation"
-        return f"{shown(program)} (pid {self.task.pid})"
+    def _is_in_state(self, kind: OpKind, place: Place) -> bool:
+        places = self.places
+        return places.is_inside(place.path) if kind in _NAME_KINDS else places.is_state_file(place)
 
-    def _shown(self, path: bytes) -> str:
-        return shown(self.places.op_path(path)) or "the state directory"
+    def _note_outside(self, kind: OpKind, place: Place) -> None:
+        if self.succeeded and kind not in SYNC_KINDS:
+            self.places.outside.changed(place.path)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from sideeye.model.text import shown
 from sideeye.model.tree import InodeId
 
 CLONE_VM = 0x100
@@ -94,6 +95,14 @@ class Task(Struct):
     """Of state files only."""
     uid: int
     gid: int
+
+    @property
+    def program(self) -> str:
+        return shown(os.path.basename(self.argv[0])) if self.argv else "a process"
+
+    @property
+    def who(self) -> str:
+        return f"{self.program} (pid {self.pid})"
 
     def child(self, tid: int, flags: int) -> Task:
         descriptors = self.descriptors

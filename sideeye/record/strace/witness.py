@@ -16,7 +16,9 @@ from contextlib import contextmanager, suppress
 from msgspec import Struct, field
 
 from sideeye.model.tree import join
+from sideeye.native.journal import Note, Topic
 from sideeye.process.helper import Helper
+from sideeye.record import notes
 from sideeye.record.strace.ledger import Change
 from sideeye.state import inotify
 
@@ -39,9 +41,8 @@ class Testimony(Struct):
     unverified: str | None = None
     log_overflowed: bool = False
 
-    def unexplained(self, expected: Counter[tuple[Change, bytes]]) -> dict[bytes, Change]:
-        surplus = self.seen - expected
-        return {path: change for change, name in surplus for path in sorted(self.paths[name])}
+    def unexplained(self, expected: Counter[tuple[Change, bytes]]) -> set[bytes]:
+        return {path for _, name in self.seen - expected for path in self.paths[name]}
 
 
 @contextmanager
@@ -75,7 +76,7 @@ class _Watcher:
             self._inotify = inotify.Inotify()
             self._inotify.add(log, inotify.MODIFY)
         except OSError as error:
-            self._testimony.unverified = f"inotify is not available ({error.strerror})"
+            self._testimony.unverified = _unwatched(error)
         self._watch(b"")
 
     def follow_until(self, over: str) -> Testimony:
@@ -93,7 +94,7 @@ class _Watcher:
     def _note(self, event: inotify.Event) -> None:
         is_repeat, self._previous = event == self._previous, event
         if event.mask & inotify.OVERFLOW:
-            self._testimony.unverified = "the inotify queue overflowed"
+            self._testimony.unverified = notes.unverified(Note(Topic.WITNESS_OVERFLOW, 0, 0))
         if is_repeat or not event.name or event.watch not in self._directories:
             return
         path = join(self._directories[event.watch], event.name)
@@ -121,4 +122,8 @@ class _Watcher:
                         ]
                     pending += [join(path, name) for name in below]
             except OSError as error:
-                self._testimony.unverified = f"a directory cannot be watched ({error.strerror})"
+                self._testimony.unverified = _unwatched(error)
+
+
+def _unwatched(error: OSError) -> str | None:
+    return notes.unverified(Note(Topic.NO_WITNESS, 0, error.errno or 0))
