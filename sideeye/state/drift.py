@@ -178,12 +178,15 @@ class Comparison:
         elif not (
             blocks
             or status.st_mtime_ns != node.mtime_ns
-            or (status.st_nlink != len(node.links) and node.kind is not Kind.DIRECTORY)
+            or (status.st_nlink > 1 and self._has_other_names(status, inode, node))
             # Reading a symlink, as was just done, may have moved its atime.
             or (self._atimes and (status.st_atime_ns != node.atime_ns or node.kind is Kind.SYMLINK))
         ):
             return
         self.drift.suspects[inode] = blocks
+
+    def _has_other_names(self, status: os.stat_result, inode: InodeId, node: Inode) -> bool:
+        return node.kind is not Kind.DIRECTORY and status.st_nlink != len(self._tree.paths(inode))
 
     def _compare_blocks(
         self, fd: int, status: os.stat_result, content: Content, off: set[int]

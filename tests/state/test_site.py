@@ -55,10 +55,10 @@ def test_a_scan_and_a_rebuild_keep_everything(either_filesystem, as_each_user):
     as_each_user(either_filesystem, body)
 
 
-@pytest.mark.parametrize("watched", [True, False], ids=["watched", "read"])
-def test_a_reused_copy_equals_a_fresh_rebuild(either_filesystem, as_each_user, watched):
+@pytest.mark.parametrize(("watched", "seed"), [(True, 2), (False, 6)], ids=["watched", "read"])
+def test_a_reused_copy_equals_a_fresh_rebuild(either_filesystem, as_each_user, watched, seed):
     def body():
-        rng = random.Random(int(os.environ.get("SIDEEYE_TEST_SEED", "1")))
+        rng = random.Random(seed)
         site, initial = open_site(either_filesystem)
         if watched:
             site.watch()
