@@ -5,19 +5,24 @@ static int64_t ops_done;
 /* Stores that are found once every tracee is dead go to the task that was seen last. */
 static pid_t last_pid, last_tid;
 
-/* Outside the state, a place is known by its absolute path. */
-static const char *name_of(const struct place *place, char path[2 * PATH_MAX])
+/* A name in its directory, or outside the state an absolute path. Empty if the inode says it all,
+ * as for a file of the state that is opened by an outside name. */
+static const char *name_of(const struct call *call, const struct place *place,
+                           char path[2 * PATH_MAX])
 {
-    bool outside = place->directory == NO_ID && place->inode != ROOT_ID;
-    if (outside && (place->directory_fd >= 0 || (place->inode == NO_ID && place->fd >= 0)))
-        return place_path(place, path);
-    return place->directory == NO_ID ? "" : place->name;
+    if (place->directory != NO_ID)
+        return place->name;
+    if (place->inode == NO_ID)
+        return place->directory_fd >= 0 || place->fd >= 0 ? place_path(place, path) : "";
+    bool moves_name = place->directory_fd >= 0 && is_about_names(call->row->action);
+    return moves_name && place->inode != ROOT_ID ? place_path(place, path) : "";
 }
 
 static void journal_call(const struct call *call, const char *syscall, int error, int64_t time_ns)
 {
     char path[2 * PATH_MAX], new_path[2 * PATH_MAX];
-    const char *name = name_of(&call->first, path), *new_name = name_of(&call->second, new_path);
+    const char *name = name_of(call, &call->first, path);
+    const char *new_name = name_of(call, &call->second, new_path);
     int64_t directory = call->first.directory;
     if (call->row && opens_temporary(call) && call->first.inode != NO_ID) {
         directory = call->first.inode;

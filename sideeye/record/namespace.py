@@ -30,7 +30,7 @@ class Namespace:
         if directory >= 0:
             parent = self.path_of(directory)
             return parent if name == b"." else join(parent, name)
-        return self.path_of(inode) if inode >= 0 else name
+        return name if name or inode < 0 else self.path_of(inode)
 
     def path_of(self, inode: InodeId) -> bytes:
         """Of several names, the one it was last opened by; of none, the last it had."""

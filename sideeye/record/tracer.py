@@ -63,7 +63,7 @@ def record(
         deny=deny,
         kill_before=kill_before,
         injection=injection,
-        pause_at=pause_at if on_pause else (),
+        pause_at=() if on_pause is None else pause_at,
     )
     site.disturbed()
     began_ns, arrivals = file_clock_ns(), _once_each(on_arrival)
@@ -115,16 +115,16 @@ def _once_each(on_arrival: OnArrival | None) -> OnArrival | None:
     told: set[tuple[bytes, InodeId]] = set()
 
     def tell(path: bytes, tree: Tree, inode: InodeId) -> None:
-        if on_arrival and (path, inode) not in told:
+        if on_arrival is not None and (path, inode) not in told:
             on_arrival(path, tree, inode)
             told.add((path, inode))
 
-    return tell if on_arrival else None
+    return None if on_arrival is None else tell
 
 
 def _follow(session: Session, transcript: Transcript, on_pause: OnPause | None) -> None:
     transcript.handlers[Waiting] = lambda _: session.answer()
-    if on_pause:
+    if on_pause is not None:
         transcript.handlers[Paused] = lambda at: on_pause(at.point, at.pid, at.tid, at.registers)
     for batch in session.batches():
         transcript.take(batch)

@@ -1,14 +1,25 @@
 """A real state directory, and short ways to record commands in it."""
 
+import ctypes
 import errno
 import os
+import sys
+import time
+import traceback
+from pathlib import Path
+
+import pytest
 
 from sideeye.model.command import Launch
 from sideeye.model.options import Limits
+from sideeye.model.refusal import Refused
 from sideeye.record.accounting import account
 from sideeye.record.tracer import record
 from sideeye.state.site import Site
 from sideeye.state.store import Store
+
+NOBODY = 65534
+PROGRAMS = Path(__file__).parent / "programs"
 
 
 class Bench:
@@ -31,7 +42,11 @@ class Bench:
             program=program if callable(program) else tuple(map(str, program)),
             state=str(self.state),
             cwd=str(self.top),
-            env={"PATH": os.environ["PATH"], "HOME": str(self.top), **env},
+            env={
+                "PATH": "/usr/local/bin:/usr/bin:/bin:" + os.environ["PATH"],
+                "HOME": str(self.top),
+                **env,
+            },
             stdin=stdin,
         )
 
@@ -65,3 +80,45 @@ def summary(recording):
 
 def effects_of(op):
     return [type(effect).__name__ for effect in op.effects]
+
+
+def in_child(function, *, forbidden=(), library=None, owner_of=None):
+    """Run in a forked child, which lacks those calls, or is an ordinary user in that directory."""
+    pid = os.fork()
+    if pid:
+        assert os.waitpid(pid, 0)[1] == 0, "the child failed; its traceback is on stderr"
+        return
+    try:
+        for call in forbidden:
+            ctypes.CDLL(str(library)).forbid(call.encode())
+        if owner_of is not None and os.geteuid() == 0:
+            os.chown(owner_of, NOBODY, NOBODY)
+            os.setgroups([])
+            os.setgid(NOBODY)
+            os.setuid(NOBODY)
+        function()
+        os._exit(0)
+    except BaseException:
+        traceback.print_exc(file=sys.__stderr__)
+    finally:
+        os._exit(1)
+
+
+def refusal_of(function, *arguments, **options):
+    with pytest.raises(Refused) as caught:
+        function(*arguments, **options)
+    return caught.value.refusal
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def is_dead(pid):
+    try:
+        return "\nState:\tZ" in Path(f"/proc/{pid}/status").read_text()
+    except (FileNotFoundError, ProcessLookupError):
+        return True

@@ -1,0 +1,33 @@
+#include "../common.h"
+
+int main(void)
+{
+    int fd = open("state/old", O_RDWR);           //= open old
+    ftruncate(fd, 3 * 4096);                      //= truncate old: Resize
+    char *private = mmap(NULL, 4096, PROT_WRITE, MAP_PRIVATE, fd, 0);
+    private[0] = 'p';
+    char *bytes = map(fd, 4096, PROT_READ);
+    mprotect(bytes, 4096, PROT_READ | PROT_WRITE);
+    bytes[0] = 'a';                               //= store old: Write
+    msync(bytes, 1, MS_SYNC);                     //= sync old: Sync
+    msync(bytes, 1, MS_ASYNC);                    //= sync old
+    pwrite(fd, "not a store", 11, 20);            //= write old: Write
+    bytes = mremap(bytes, 4096, 3 * 4096, MREMAP_MAYMOVE);
+    bytes[1] = bytes[9000] = 'b';                 //= store old: Write Write
+    mprotect(bytes, 4096, PROT_READ);
+    bytes[9001] = 'c';                            //= store old: Write
+    if (!fork()) {
+        usleep(1000);
+        _exit(0);
+    }
+    wait(NULL);
+    bytes[9002] = 'd';                            //= store old: Write
+    munmap(bytes, 3 * 4096);
+
+    fd = open("outside", CREATE, 0600);
+    ftruncate(fd, 10);
+    bytes = map(fd, 10, PROT_WRITE);
+    bytes[0] = 'o';
+    rename("outside", "state/in");                //= rename TOP/outside in: Create Link
+    bytes[1] = 'i';                               //= store in: Write
+}
