@@ -34,6 +34,8 @@ def _detail(op: Op) -> str:
         size = counted(sum(write.length for write in writes), "byte")
         where = f"at {writes[0].offset:,}" if len(writes) == 1 else f"in {len(writes):,} places"
         return f"{size} {where}" + (", cut short" if op.injected else "")
+    if op.kind is OpKind.WRITE and not op.errno:
+        return "0 bytes"
     return next(filter(None, (_effect_detail(op.kind, effect) for effect in op.effects)), "")
 
 

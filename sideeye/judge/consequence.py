@@ -125,7 +125,7 @@ def _consequence(
         old_bytes_at=None if holder is None else decoded(holder),
         matches="old" if same_value(left, old) else "new" if same_value(left, new) else None,
         diff_from_old=_diff(old, left) if diffed else None,
-        diff_from_new=_diff(new, left) if diffed else None,
+        diff_from_new=_diff(new, left, previous=old) if diffed else None,
     )
 
 
@@ -135,11 +135,15 @@ def _entry(node: Inode | None) -> Entry | None:
     return Entry(kind=_ENTRY_KINDS.get(node.kind, "other"), size=node.content.size)
 
 
-def _diff(source: Inode | None, left: Inode | None) -> str | None:
+def _diff(source: Inode | None, left: Inode | None, previous: Inode | None = None) -> str | None:
     if source is None or same_value(source, left):
         return None
     if left is not None and source.kind is left.kind is Kind.SYMLINK:
         return f"points to {shown(left.content.read())} in place of {shown(source.content.read())}"
     if source.kind is not Kind.FILE or (left is not None and left.kind is not Kind.FILE):
         return None
-    return content_diff(source.content, EMPTY if left is None else left.content)
+    if left is not None and left.content.size:
+        return content_diff(source.content, left.content)
+    # Of a file that is gone, the part that the operation changed tells most.
+    news = source.content.first_difference(previous.content) if previous else None
+    return content_diff(source.content, EMPTY, news if news and news < source.content.size else 0)

@@ -18,22 +18,27 @@ _LEAD_IN = 24
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 
 
-def content_diff(source: Content, crashed: Content) -> str | None:
-    """A unified diff for text, else the first differing offset. None if the two are equal."""
-    offset = source.first_difference(crashed) if source.size and crashed.size else 0
+def content_diff(source: Content, crashed: Content, focus: int = 0) -> str | None:
+    """A unified diff for text, else the first differing offset. None if the two are equal.
+
+    Against nothing, all of `source` differs: the excerpt then holds the offset `focus`.
+    """
+    offset = source.first_difference(crashed) if source.size and crashed.size else focus
     if offset is None or source.size == crashed.size == 0:
         return None
     start, end = max(0, offset - _LOOK_BACK_BYTES), offset + _LOOK_AHEAD_BYTES
     ours, theirs = source.read(start, end - start), crashed.read(start, end - start)
     if not (_is_text(ours) and _is_text(theirs)):
-        return _binary_difference(source, crashed, offset)
-    equal_lines = ours.count(b"\n", 0, offset - start)
-    skipped = max(0, equal_lines - 1)
-    where = f"byte {offset:,}" if start else f"line {equal_lines + 1:,}"
+        return _binary_difference(source, crashed, min(offset, crashed.size))
+    passed = ours.count(b"\n", 0, offset - start)
+    if not crashed.size and not start and passed < _RUN_LINES_MAX - 1:
+        passed = 0
+    where = f"byte {offset:,}" if start else f"line {passed + 1:,}"
+    skipped = max(0, passed - 1) if crashed.size else passed
     old, new = _lines(ours)[skipped:], _lines(theirs)[skipped:]
     cut = max(source.size, crashed.size) > end or max(len(old), len(new)) > _COMPARED_LINES_MAX
     lines = list(_changed_lines(old[:_COMPARED_LINES_MAX], new[:_COMPARED_LINES_MAX], cut))
-    if cut or len(lines) > _SHOWN_LINES_MAX:
+    if len(lines) > _SHOWN_LINES_MAX or (cut and crashed.size):
         lines[_SHOWN_LINES_MAX:] = ["..."]
     return "\n".join([f"@@ {where} @@", *lines])
 

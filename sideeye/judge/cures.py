@@ -30,8 +30,8 @@ def overwritten_in_place(path: bytes, first_point: int) -> Diagnosis:
         explanation=f"{shown(path)} is overwritten in place, piece by piece (from call "
         f"{first_point}). Until the last piece is there it is part old and part new.",
         cure=_REPLACE.format(name=shown(path))
-        + " If it is too large to copy, first save the old pieces in a synced journal, and roll "
-        "back from that at the next start.",
+        + " If it is too large to copy, save the old pieces in a synced journal first and roll "
+        "back at the next start; in a database, turn its journal on.",
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from sideeye.model.finding import Call, CallSite, Finding, Frame
@@ -11,10 +12,11 @@ from sideeye.render.section import Line, line
 
 _FRAMES_MAX = 4
 _PROGRAM_WIDTH = 100
+_PACKAGE_ROOT = re.compile(r"^.*/(site|dist)-packages/")
 
 
 def calls_around(finding: Finding) -> Iterator[Line]:
-    calls, point = finding.calls, finding.crash_point
+    calls, point = _without_idle_ends(finding), finding.crash_point
     marked = finding.injected is not None
     mark = line("mark", "---- power cut ----" if finding.power_cut else "---- crash ----")
     for call, text in zip(calls, aligned(calls), strict=True):
@@ -28,6 +30,16 @@ def calls_around(finding: Finding) -> Iterator[Line]:
             yield line("call" if call.point < point else "faint", text)
     if calls and not marked:
         yield mark
+
+
+def _without_idle_ends(finding: Finding) -> list[Call]:
+    """Calls that failed changed nothing, so they are worth a line only next to the fault."""
+    calls, point = list(finding.calls), finding.crash_point
+    while calls and calls[0].error and calls[0].point < point - 1:
+        del calls[0]
+    while calls and calls[-1].error and calls[-1].point > point and not finding.injected:
+        del calls[-1]
+    return calls
 
 
 def aligned(calls: Sequence[Call]) -> list[str]:
@@ -57,11 +69,11 @@ def source_lines(calls: Sequence[Call], cwd: str | None) -> Iterator[Line]:
     listed: set[Frame] = set()
     for site, numbers in points.items():
         who = f"call{'s' * (len(numbers) > 1)} {' and '.join(map(str, numbers))}"
-        if not site.frames:
+        if not (frames := _telling_frames(site.frames)):
             cut = "..." if len(site.program) > _PROGRAM_WIDTH else ""
             yield line("call", f"{who}: made by {site.program[:_PROGRAM_WIDTH]}{cut}")
             continue
-        *callers, innermost = _telling_frames(site.frames)
+        *callers, innermost = frames
         yield line("call", f"{who}: {_place(innermost, cwd)}")
         if innermost.text:
             yield line("quoted", innermost.text.strip())
@@ -71,11 +83,11 @@ def source_lines(calls: Sequence[Call], cwd: str | None) -> Iterator[Line]:
 
 
 def _telling_frames(frames: Sequence[Frame]) -> list[Frame]:
-    """Without the innermost ones that belong to the language's own library."""
+    """Without the innermost ones that belong to the language's own runtime."""
     kept = list(frames)
-    while kept and is_library(kept[-1]) and "-packages/" not in kept[-1].file:
+    while kept and is_library(kept[-1]) and not _PACKAGE_ROOT.match(kept[-1].file):
         kept.pop()
-    return kept or list(frames)
+    return kept
 
 
 def _callers(frames: Sequence[Frame], cwd: str | None) -> Iterator[Line]:
@@ -95,4 +107,6 @@ def _is_own(frame: Frame) -> bool:
 
 def _place(frame: Frame, cwd: str | None) -> str:
     function = f" in {frame.function}" if frame.function else ""
-    return f"{relative(frame.file, cwd)}:{frame.line}{function}"
+    # An installed package is known by its import path.
+    file = _PACKAGE_ROOT.sub("", frame.file, count=1)
+    return f"{relative(file, cwd)}:{frame.line}{function}"

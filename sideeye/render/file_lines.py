@@ -11,6 +11,7 @@ from sideeye.render.section import Line, Style, line
 
 _DETAILED_MAX = 3
 _PAGE_FILES_MAX = 24
+_VERSIONS = {"old": "still old", "new": "already new", None: "neither old nor new"}
 _DIFF_STYLES: dict[str, Style] = {"-": "removed", "+": "added"}
 
 
@@ -49,8 +50,8 @@ def every_file(consequence: Sequence[Consequence]) -> Iterator[Line]:
 
 def file_in_detail(item: Consequence) -> Iterator[Line]:
     left = entry_state(item.crashed, "missing")
-    if item.matches is not None and item.crashed is not None:
-        left = f"{'still old' if item.matches == 'old' else 'already new'} ({left})"
+    if item.crashed is not None and (item.matches or (item.crashed.size and _is_lasting(item))):
+        left = f"{_VERSIONS[item.matches]} ({left})"
     old, new = entry_state(item.before, "absent"), entry_state(item.completed, "absent")
     yield line("plain", f"{item.path}: {left}; before the run {old}, after a whole run {new}")
     if survival := old_bytes(item):
@@ -78,11 +79,13 @@ def diffs(item: Consequence) -> Iterator[Line]:
             if not nothing_left:
                 yield line("plain", f"Against the {version} content: {head}")
             continue
+        where = head.strip("@ ")
         if nothing_left:
-            yield line("faint", f"{version} content:")
+            start = "" if where == "line 1" else f", from {where}"
+            yield line("faint", f"{version} content{start}:")
             yield from (line("quoted", text.removeprefix("-")) for text in body)
         else:
-            yield line("faint", f"{version} (-) against what is left (+), from {head.strip('@ ')}:")
+            yield line("faint", f"{version} (-) against what is left (+), from {where}:")
             yield from (line(_DIFF_STYLES.get(text[:1], "quoted"), text) for text in body)
 
 

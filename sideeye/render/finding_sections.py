@@ -32,7 +32,7 @@ def finding_sections(finding: Finding, cwd: str | None = None) -> list[Section]:
         ("Calls", calls_around(finding)),
         ("Source", source_lines(guilty_calls(finding), cwd)),
         ("Lost", _lost(cut) if cut else ()),
-        ("Survived", _calls(cut.survived) if cut and cut.lost else ()),
+        ("Survived", _survived(cut.survived, finding.calls) if cut and cut.lost else ()),
         ("Then", _aftermath(finding.injected, finding.success_claimed) if finding.injected else ()),
         ("Files", files_left(finding.consequence, finding.consequence_truncated, finding.subject)),
         (_speaker(finding), lines("quoted", finding.check_output)),
@@ -42,7 +42,10 @@ def finding_sections(finding: Finding, cwd: str | None = None) -> list[Section]:
         ("Note", lines("prose", finding.hint)),
         ("Recovery", recovery_lines(finding.recovery)),
         ("Window", _window(finding)),
-        ("Confirmed", lines("prose", _confirmation(finding))),
+        (
+            "Basis" if finding.confirmation == "model" else "Confirmed",
+            lines("prose", _confirmation(finding)),
+        ),
     )
 
 
@@ -83,8 +86,20 @@ def _lost(cut: PowerCut) -> Iterator[Line]:
         yield line("prose", "Nothing: killing the process at this point does the same damage.")
         return
     yield from _calls(cut.lost)
-    where = "POSIX allows" if cut.filesystem == "posix" else f"{cut.filesystem} can do"
-    yield line("prose", f"{where} this" + (", with unlucky timing." if cut.narrow else "."))
+    timing = ", with unlucky timing" if cut.narrow else ""
+    if cut.filesystem == "posix":
+        yield line("prose", f"POSIX allows this{timing}. To ask about yours, add --filesystem.")
+    else:
+        yield line("prose", f"{cut.filesystem} can do this{timing}.")
+
+
+def _survived(survived: tuple[Call, ...], shown_above: tuple[Call, ...]) -> Iterator[Line]:
+    points = [call.point for call in survived]
+    if points and set(points) <= {call.point for call in shown_above}:
+        later = "the later call" if len(points) == 1 else "the later calls"
+        yield line("prose", f"{later} {', '.join(map(str, points))}")
+    else:
+        yield from _calls(survived)
 
 
 def _fix(cut: PowerCut) -> Iterator[Line]:

@@ -19,6 +19,11 @@ from sideeye.render.section import Line, Section, lines, sections
 _SUMMARY_BYTES_MAX = 900_000
 _TABLE_ROWS_MAX = 40
 _MARKUP = re.compile(r"[\\`*\[\]<>&|~#$@]|(?<![^\W_])_|_(?![^\W_])")
+_RULE_MEANINGS = {
+    "built-in atomicity": "a file must hold its old or its new content at every moment",
+    "post-success": "what was reported as done must be there",
+    "checker": "the declared check or view must accept every state",
+}
 _SURVIVAL = {"no": "no", "not_applicable": "", "unknown": "unknown"}
 
 
@@ -34,14 +39,14 @@ def evidence_markdown(evidence: Evidence, omissions: Sequence[Omission] = ()) ->
                 f"- State directory: {_code(state)}",
                 f"- Crash point: {evidence.crash_point:,} (the operation makes "
                 f"{counted(evidence.crash_points_total, 'call')} that can change the state)",
-                f"- Broken rule: {_escaped(evidence.invariant)}",
+                f"- Broken rule: {_rule(evidence.invariant)}",
                 f"- Check or view: {_checker(evidence)}",
             ]
         ),
         *_sections(_evidence_sections(evidence), "##"),
         *_path_table(evidence.consequence, evidence.consequence_truncated),
         *_omissions(omissions),
-        *_sections(sections(("Caveats", _bullets(evidence.caveats))), "##"),
+        *_sections(sections(("Not tested", _bullets(evidence.caveats))), "##"),
     ]
     if run.is_given(evidence.replay):
         blocks += ["## Reproduce", f"The case is {_code(evidence.case)}."]
@@ -98,6 +103,11 @@ def _evidence_sections(evidence: Evidence) -> list[Section]:
     )
 
 
+def _rule(invariant: str) -> str:
+    meanings = [meaning for name, meaning in _RULE_MEANINGS.items() if name in invariant]
+    return _escaped(invariant) + "".join(f": {meaning}" for meaning in meanings[:1])
+
+
 def _checker(evidence: Evidence) -> str:
     if not evidence.checker.configured:
         return "none declared"
@@ -107,21 +117,23 @@ def _checker(evidence: Evidence) -> str:
 def _path_table(consequence: Sequence[Consequence], truncated: bool) -> Iterator[str]:
     if not consequence:
         return
-    rows = [
-        (
-            _code(item.path) + (" (scratch)" if item.declared_scratch else ""),
-            *(
-                entry_state(entry, "absent")
-                for entry in (item.before, item.completed, item.crashed)
-            ),
-            _SURVIVAL.get(item.old_bytes_elsewhere, _code(item.old_bytes_at or "yes")),
-        )
-        for item in consequence[:_TABLE_ROWS_MAX]
-    ]
+    rows = [_path_row(item) for item in consequence[:_TABLE_ROWS_MAX]]
     yield "## Paths that differ from the old or the new state"
     yield _table(("Path", "Before", "After a whole run", "Left", "Old bytes elsewhere"), rows)
     if truncated or len(consequence) > len(rows):
         yield f"More paths differ than these {len(rows)}."
+
+
+def _path_row(item: Consequence) -> tuple[str, ...]:
+    left = entry_state(item.crashed, "absent")
+    survival = _SURVIVAL.get(item.old_bytes_elsewhere, _code(item.old_bytes_at or "yes"))
+    return (
+        _code(item.path) + (" (scratch)" if item.declared_scratch else ""),
+        entry_state(item.before, "absent"),
+        entry_state(item.completed, "absent"),
+        f"{left} ({item.matches})" if item.matches else left,
+        "" if item.matches else survival,
+    )
 
 
 def _omissions(omissions: Sequence[Omission]) -> Iterator[str]:

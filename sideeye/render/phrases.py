@@ -14,31 +14,56 @@ FAULT_NAMES: dict[Fault, str] = {
 }
 _ERROR_MEANINGS = {"ENOSPC": "disk full", "EIO": "I/O error"}
 _LIBRARY_PATHS = ("/usr/lib/", "/usr/local/lib/", "/usr/include/", "<", "../sysdeps/")
-_LIBRARY_PARTS = ("/lib/python3", "/site-packages/", "/dist-packages/", "/sysdeps/", "/rustc/")
+_LIBRARY_PARTS = (
+    "/lib/python3",
+    "/site-packages/",
+    "/dist-packages/",
+    "/sysdeps/",
+    "/rustc/",
+    "/deps/uv/",
+)
+_EMPTY_FILE = Entry(kind="file", size=0)
+_SAID_WIDTH = 80
 
 
 def headline(exhibit: Exhibit, state: str | None) -> str:
     """What broke and when, in one line."""
-    observed = shown(exhibit.observed)
+    harm = _harm(exhibit)
     # A colon brings in sizes or a check's own words, which the moment must not seem to continue.
-    joint = " - " if ": " in observed else " "
-    return observed + joint + moment(exhibit, state)
+    return shown(harm + (" - " if ": " in harm else " ") + _moment(exhibit, state))
 
 
-def moment(exhibit: Exhibit, state: str | None) -> str:
-    after, before = _boundary(exhibit.after, state), _boundary(exhibit.before, state)
-    fault = exhibit.fault if isinstance(exhibit, Finding) else "crash"
-    if isinstance(exhibit, Finding) and exhibit.injected is not None:
-        return f"when {before} {injection(exhibit.injected)}"
-    event = f"after {FAULT_NAMES[fault]}"
+def _harm(exhibit: Exhibit) -> str:
+    if not isinstance(exhibit, Finding) or exhibit.violation not in ("view", "checker"):
+        return exhibit.observed
+    # A check names no path, and all that it said follows in the finding.
+    ending, _, said = exhibit.observed.partition(": ")
+    harm = ending if len(said) > _SAID_WIDTH and exhibit.check_output else exhibit.observed
+    for item in exhibit.consequence:
+        lasts = item.completed is not None and not item.declared_scratch
+        if lasts and item.matches is None and item.crashed in (None, _EMPTY_FILE):
+            return f"{item.path} is {entry_state(item.crashed, 'missing')} and {harm}"
+    return harm
+
+
+def _moment(exhibit: Exhibit, state: str | None) -> str:
+    finding = exhibit if isinstance(exhibit, Finding) else None
+    names = {call.point: call_name(call) for call in finding.calls} if finding else {}
+    after = names.get(exhibit.crash_point - 1) or _boundary(exhibit.after, state)
+    before = names.get(exhibit.crash_point) or _boundary(exhibit.before, state)
+    if finding and finding.injected:
+        return f"when {before} {_injection(finding.injected)}"
+    event = f"after {FAULT_NAMES[finding.fault if finding else 'crash']}"
     if not after:
         return f"{event} before the first call" + (f", {before}" if before else "")
     if not before:
         return f"{event} that follows the last call, {after}"
+    if after == before:
+        return f"{event} between one {after} and the next"
     return f"{event} between {after} and {before}"
 
 
-def injection(injected: InjectedError) -> str:
+def _injection(injected: InjectedError) -> str:
     error = shown(injected.error)
     if injected.error in _ERROR_MEANINGS:
         error += f" ({_ERROR_MEANINGS[injected.error]})"

@@ -17,10 +17,9 @@ Named = Sequence[tuple[str, Report]]
 
 _DIFFERENCES_MAX = 20
 _WAYS = {
-    "model": "from the recording alone",
     "parallel": "in parallel",
-    "serial": "one at a time",
-    "live": "by running the operation again for each",
+    "serial": "one state at a time",
+    "live": "by running the operation again for each state",
     "cluster": "on a cluster",
 }
 _DIFFERENCES = {
@@ -52,7 +51,9 @@ def verdict_line(report: Report) -> str:
     if report.verdict is Verdict.PASS:
         faults = [FAULT_NAMES[coverage.fault] for coverage in report.coverage] or ["a fault"]
         events = " or ".join(filter(None, [", ".join(faults[:-1]), faults[-1]]))
-        return f"nothing broke after {events}"
+        skipped = sum(coverage.skipped for coverage in report.coverage)
+        caveat = f", with {counted(skipped, 'possible state')} skipped" if skipped else ""
+        return f"nothing broke after {events}{caveat}"
     return shown((report.message or "no verdict was reached").split("\n")[0])
 
 
@@ -115,20 +116,22 @@ def _explored(report: Report) -> Iterator[Line]:
     if report.shard is not None:
         text += f"; shard {report.shard.index} of {report.shard.count}"
     yield line("prose", text)
-    yield from (line("prose", _coverage(coverage)) for coverage in report.coverage)
+    yield from (line("prose", _coverage(each, report.verdict)) for each in report.coverage)
     if not report.coverage:
         yield line(
             "prose", f"{counted(report.explored, 'possible state')}, {report.violations:,} failing"
         )
 
 
-def _coverage(coverage: Coverage) -> str:
+def _coverage(coverage: Coverage, verdict: Verdict) -> str:
     model = f" ({coverage.filesystem})" if coverage.filesystem else ""
     counts = [counted(coverage.worlds, "possible state"), f"{coverage.failing:,} failing"]
     for count, label in ((coverage.unjudged, "unjudged"), (coverage.skipped, "skipped")):
         if count:
             counts.append(f"{count:,} {label}")
     text = f"{coverage.fault}{model}: {', '.join(counts)}"
+    if verdict is Verdict.FAIL:
+        return text
     if coverage.families:
         text += f"; families covered: {', '.join(coverage.families)}"
     if coverage.partial_families:
@@ -139,12 +142,12 @@ def _coverage(coverage: Coverage) -> str:
 def _judged(report: Report) -> Iterator[Line]:
     if report.verdict is Verdict.PASS and report.l0_judged_paths_touched:
         yield line("prose", report.l0)
-    if report.checker_declared and report.verdict is Verdict.PASS:
+    if report.verdict is Verdict.PASS and report.checker not in ("none declared", "not run"):
         yield line("prose", report.checker)
-    if report.way not in (None, "model"):
+    if report.way is not None and report.way != "model":
         because = f": {report.way_reason}" if report.way_reason else ""
-        yield line("prose", f"states were judged {_WAYS[report.way or 'model']}{because}")
-    if not report.oracle_verified:
+        yield line("prose", _WAYS[report.way] + because)
+    if report.recordings and not report.oracle_verified:
         yield line("prose", f"the recording is not verified: {report.oracle}")
     if report.denied:
         yield line("prose", f"denied to the operation: {listed(report.denied)}")

@@ -18,6 +18,8 @@ _LABEL_WIDTH = 14
 _BOLD, _FAINT, _RED, _GREEN, _YELLOW = "1", "2", "31", "32", "33"
 _STYLE_COLOURS = {"faint": _FAINT, "mark": f"{_BOLD};{_RED}", "removed": _RED, "added": _GREEN}
 _VERDICT_COLOURS = {"PASS": _GREEN, "ACCEPTED": _GREEN, "FAIL": _RED}
+_ADVICE = ("Cure", "Syncs", "Note")
+_CONTINUING = (*_ADVICE, "Survived", "Confirmed", "Basis", "Replay")
 _GUTTER_STYLES = ("quoted", "removed", "added")
 
 
@@ -38,13 +40,13 @@ def report_text(document: Report | Preflight, *, colour: bool) -> str:
 
 def _failure(page: _Page, report: Report) -> None:
     found, replay = run.exhibits(report), run.replay_command(report)
-    cures: dict[str, int] = {}
+    said: dict[tuple[Line, ...], int] = {}
     for number, exhibit in enumerate(found, 1):
         if len(found) > 1:
             title = f"Finding {number} of {len(found)}"
             page.lines += ["", page.paint(_BOLD, f"{title}: {headline(exhibit, report.state)}")]
         own_replay = exhibit.replay if len(found) > 1 and run.is_given(exhibit.replay) else None
-        body = [*_details(exhibit, report, cures, number), *_commands(own_replay)]
+        body = [*_details(exhibit, report, said, number), *_commands(own_replay)]
         page.sections(body, spaced=True)
     if len(found) > 1:
         page.lines += ["", page.paint(_BOLD, f"In all: {counted(len(found), 'finding')}")]
@@ -54,18 +56,15 @@ def _failure(page: _Page, report: Report) -> None:
 
 
 def _details(
-    exhibit: Exhibit, report: Report, cures: dict[str, int], number: int
+    exhibit: Exhibit, report: Report, said: dict[tuple[Line, ...], int], number: int
 ) -> Iterator[Section]:
+    """`said` remembers which finding first gave each piece of advice."""
     if not isinstance(exhibit, Finding):
         return
-    for section in finding_sections(exhibit, report.command_cwd):
-        first = (
-            cures.setdefault(section.lines[0].text, number) if section.label == "Cure" else number
-        )
-        yield (
-            section
-            if first == number
-            else Section("Cure", lines("prose", f"As for finding {first}."))
+    for label, content in finding_sections(exhibit, report.command_cwd):
+        first = said.setdefault(tuple(content), number) if label in _ADVICE else number
+        yield Section(
+            label, content if first == number else lines("prose", f"As for finding {first}.")
         )
 
 
@@ -91,14 +90,10 @@ class _Page:
         self.lines.append(f"{self.paint(f'{_BOLD};{colour}', verdict)}  {self.paint(_BOLD, text)}")
 
     def sections(self, sections: Iterable[Section], *, spaced: bool = False) -> None:
-        """`spaced` sets sections of more than two lines apart."""
-        gap = True
-        for label, content in sections:
+        for index, (label, content) in enumerate(sections):
             rows = [row for line in content for row in self._rows(line)]
-            is_long = spaced and len(rows) > 2
-            if gap or is_long:
+            if not index or (spaced and label not in _CONTINUING):
                 self.lines.append("")
-            gap = is_long
             padding = " " * (_LABEL_WIDTH - 2 - len(label))
             self.lines.append(f"  {self.paint(_BOLD, label)}{padding}{rows[0]}")
             self.lines += [" " * _LABEL_WIDTH + _defused(row) for row in rows[1:]]

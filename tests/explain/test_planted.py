@@ -45,7 +45,7 @@ def run(tmp_path):
         need_program("python3")
         folder = shutil.copytree(PLANTED / name, tmp_path / name)
         define = replace(read_config(str(folder / config), Limits()), **changes)
-        return explore(define, Options(project=folder))
+        return explore(define, Options(project=folder, recordings=2))
 
     return run
 

@@ -30,6 +30,13 @@ def test_an_emptied_file_shows_both_versions():
     assert item.old_bytes_elsewhere == "no"
 
 
+def test_of_an_emptied_file_the_new_part_is_shown():
+    old = b"entry\n" * 50
+    (item,), _ = left_by(Script(f=old).truncate("f").write("f", old + b"latest\n"), 2)
+    assert item.diff_from_old.endswith("-entry\n-... 47 more lines")
+    assert item.diff_from_new == "@@ line 51 @@\n-latest"
+
+
 def test_old_bytes_are_found_under_a_new_name_and_in_an_untouched_copy():
     moved = Script(f=b"old").rename("f", "f~").replace("f", b"new")
     copied = Script(f=b"old", d__copy=b"old").truncate("f").write("f", b"new")

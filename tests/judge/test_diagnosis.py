@@ -1,10 +1,14 @@
 from errno import EIO, ENOSPC
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from sideeye.faults.power_loss.exploration import PowerLoss
 from sideeye.judge.calls import describe_call
 from sideeye.judge.diagnosis import Diagnoser
+from sideeye.judge.file_rules import FileRules
 from sideeye.model.op import OpKind
 from sideeye.model.tree import Kind, Tree
 from sideeye.model.violation import Rule, Violation
@@ -227,3 +231,58 @@ def test_calls_say_what_they_did():
         ("write", "f", None, "", "ENOSPC"),
         ("fsync", ".", None, "", None),
     ]
+
+
+steps = st.lists(
+    st.tuples(
+        st.sampled_from(["rewrite", "append", "patch", "remove", "move", "replace", "sync"]),
+        st.sampled_from("abc"),
+        st.sampled_from("abc"),
+    ),
+    max_size=7,
+)
+
+
+def scripted(steps):
+    """Every replacement is synced before its rename."""
+    script = Script(a=b"old a", b=b"old b")
+    for number, (step, path, other) in enumerate(steps):
+        data = b"new %d" % number
+        if step == "replace":
+            script.create("tmp").write("tmp", data).fsync("tmp").rename("tmp", path)
+        elif script.tree.find(path.encode()) is None:
+            script.create(path).write(path, data).fsync(path)
+        elif step == "rewrite":
+            script.truncate(path).write(path, data)
+        elif step == "append":
+            script.write(path, data)
+        elif step == "patch":
+            script.write(path, data[:2], at=0).write(path, data[2:], at=2)
+        elif step == "remove":
+            script.unlink(path)
+        elif step == "move" and other != path:
+            script.fsync(path).rename(path, other)
+        else:
+            script.fsync(path)
+    return script
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(steps)
+def test_no_diagnosis_names_a_mistake_that_the_program_does_not_make(steps):
+    script = scripted(steps)
+    recording, made = script.recording(), {step for step, _, _ in steps}
+    needs = {
+        "truncated_then_written": {"rewrite"},
+        "overwritten_in_place": {"patch"},
+        "removed_before_replacement": {"remove", "move"},
+        "several_files_one_by_one": made if len(recording.ops) > 1 else set(),
+    }
+    diagnoser = Diagnoser(recording)
+    rules = FileRules(recording.initial, recording.final, lambda path: False)
+    power_loss = PowerLoss(recording, "posix", False, None)
+    for world in power_loss.worlds(60):
+        lost = power_loss.lost_calls(world.id)
+        violations = rules.violations(world.tree, claimed=False, at_claim=None) or [CHECK]
+        found = diagnoser.diagnose(world, violations, fault="power-loss", claimed=False, lost=lost)
+        assert found is None or needs.get(found.name, set()) & made, found

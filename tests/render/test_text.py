@@ -45,6 +45,12 @@ def test_a_finding_tells_the_whole_story_in_order():
     assert "L0" not in text(FAIL)
 
 
+def test_a_failing_check_leads_with_the_file_that_is_gone_and_not_with_a_long_message():
+    finding = replace(FINDING, violation="checker", observed="the check exited 1: " + "x" * 150)
+    first = text(judged(Verdict.FAIL, finding)).splitlines()[0]
+    assert first.startswith("FAIL  notes is empty and the check exited 1 after a crash")
+
+
 def test_without_frames_the_source_is_the_program():
     calls = tuple(replace(call, site=CallSite(program="cp a b")) for call in FINDING.calls)
     assert "made by cp a b" in words(judged(Verdict.FAIL, replace(FINDING, calls=calls)))
@@ -84,6 +90,13 @@ def test_every_verdict_says_what_was_not_tested(report):
 
 def test_a_pass_is_short():
     assert len(text(reports.PASS).splitlines()) <= 8
+
+
+def test_a_pass_within_a_budget_gives_what_it_covered_and_skipped():
+    coverage = replace(reports.PASS.coverage[0], fault="power-loss", skipped=9, families=("tears",))
+    said = words(replace(reports.PASS, coverage=(coverage,)))
+    assert said.startswith("PASS nothing broke after a power cut, with 9 possible states skipped")
+    assert "families covered: tears" in said
 
 
 def test_a_refusal_gives_what_was_seen_and_the_next_step():
