@@ -1,0 +1,119 @@
+"""Defines under which sideeye explores its own custody. Each takes the outer state directory.
+
+The inner state, its restore records and its work directory all lie in the outer state.
+"""
+
+import os
+from pathlib import Path
+
+from sideeye.model.define import Define
+from sideeye.model.options import Limits
+from sideeye.state.custody import custody
+from sideeye.state.durable import write_file
+from sideeye.state.restore import pending, restore
+
+FOUND = {"notes": b"precious", "sub/ledger": b"0123456789"}
+DONE = "done"
+
+
+def _inner(outer):
+    os.environ.update(XDG_STATE_HOME=str(outer / "xdg"), TMPDIR=str(outer))
+    return outer / "data"
+
+
+def _held(outer):
+    return custody(
+        state=str(_inner(outer)),
+        work=None,
+        project=str(outer),
+        state_under=None,
+        limits=Limits(),
+        command_line="inner",
+    )
+
+
+def _files(directory):
+    paths = (path for path in directory.rglob("*") if path.is_file())
+    return {str(path.relative_to(directory)): path.read_bytes() for path in paths}
+
+
+def _was_claimed():
+    return DONE in Path(os.environ["SIDEEYE_OUTPUT"]).read_text()
+
+
+def populate(outer):
+    (outer / "data/sub").mkdir(parents=True)
+    for name, data in FOUND.items():
+        (outer / "data" / name).write_bytes(data)
+
+
+def _work_on(data):
+    (data / "notes").write_bytes(b"later work")
+    (data / "sub/ledger").unlink()
+
+
+def whole_run(outer):
+    with _held(outer) as held:
+        held.store.content(b"recorded data")
+        _work_on(outer / "data")
+    print(DONE, flush=True)
+
+
+def killed_run(outer):
+    populate(outer)
+    with _held(outer):
+        _work_on(outer / "data")
+        os._exit(0)
+
+
+def restore_it(outer):
+    restore(str(_inner(outer)))
+    print(DONE, flush=True)
+
+
+def is_restorable(outer):
+    # A check runs in a child of its own, and what it writes need not last.
+    os.fsync = lambda fd: None
+    data = _inner(outer)
+    if _was_claimed():
+        assert pending() == []
+    else:
+        restore(str(data))
+    assert _files(data) == FOUND
+    with _held(outer):
+        pass
+
+
+def is_restorable_with_later_work_kept(outer):
+    is_restorable(outer)
+    assert b"later work" in _files(outer / "xdg/sideeye/kept").values()
+
+
+def replace_file(outer):
+    write_file(outer / "data/notes", b"replaced")
+    print(DONE, flush=True)
+
+
+def is_old_or_new(outer):
+    allowed = [b"replaced"] if _was_claimed() else [b"replaced", FOUND["notes"]]
+    assert (outer / "data/notes").read_bytes() in allowed
+
+
+SCENARIOS = {
+    "run": (populate, whole_run, is_restorable),
+    "restore": (killed_run, restore_it, is_restorable_with_later_work_kept),
+    "write_file": (populate, replace_file, is_old_or_new),
+}
+
+
+def define(scenario, outer):
+    setup, operation, check = SCENARIOS[scenario]
+    return Define(
+        state=outer,
+        setup=setup,
+        operation=operation,
+        check=check,
+        builtin=False,
+        fault=["crash", "power-loss"],
+        strict=True,
+    )
