@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import groupby
 
-from sideeye.faults.power_loss.bits import Mask, lowest
+from sideeye.faults.power_loss.bits import Mask, lowest, mask_of
 from sideeye.faults.power_loss.space import Space
+from sideeye.faults.power_loss.units import Data, Grow
 from sideeye.model.tree import Kind, Tree
 
 Picture = dict[bytes, tuple[Kind, int, bytes]]
@@ -16,32 +17,58 @@ def picture(tree: Tree) -> Picture:
     return {path: (node.kind, node.mode, node.content.read()) for path, _, node in tree.walk()}
 
 
-def legal_sets(space: Space, point: int) -> Iterator[Mask]:
-    """Each once. Their number is exponential, so this is for programs of a few calls."""
-    issued, stop = space.issued(point), space.log.issued(point)
-    pending = [(space.graph.forced(point) & issued, 0)]
-    while pending:
-        kept, lost = pending.pop()
-        undecided = issued & ~kept & ~lost
-        if not undecided:
-            yield kept
-            continue
-        unit = [lowest(undecided)]
-        pending.append((kept, lost | space.graph.with_dependants(unit, point, stop)))
-        pending.append((kept | (space.graph.with_needs(unit, point) & issued), lost))
-
-
-def allowed_trees(space: Space, point: int) -> Iterator[Tree]:
-    return map(space.trees.tree, legal_sets(space, point))
+def allowed_trees(space: Space) -> Iterator[Tree]:
+    """After the last call, without tears. Exponential, so only for programs of a few calls."""
+    for kept, _ in _decide(space, space.issued(space.recording.end)):
+        yield space.trees.tree(kept)
 
 
 def allows(space: Space, found: Picture) -> bool:
-    """After the last call. Tears are left out: no loop image shows one."""
-    return any(picture(tree) == found for tree in allowed_trees(space, space.recording.end))
+    """As a search of `allowed_trees`, but once META is decided, files are searched one by one."""
+    content: dict[int, list[int]] = {}
+    for number, unit in enumerate(space.log.units):
+        if isinstance(unit, Data | Grow):
+            content.setdefault(unit.inode, []).append(number)
+    meta = space.issued(space.recording.end) & ~sum(map(mask_of, content.values()))
+
+    def can_hold(inode: int, data: bytes, kept: Mask, lost: Mask) -> bool:
+        choices = _decide(space, mask_of(content.get(inode, ())), kept, lost)
+        trees = (space.trees.tree(kept) for kept, _ in choices)
+        return any(tree[inode].content.read() == data for tree in trees)
+
+    for kept, lost in _decide(space, meta):
+        entries = list(space.trees.tree(kept).walk())
+        shape = {path: (node.kind, node.mode) for path, _, node in entries}
+        wanted = {(inode, found[path][2]) for path, inode, _ in entries if path in found}
+        if (
+            shape == {path: facts[:2] for path, facts in found.items()}
+            and len(wanted) == len(dict(wanted))
+            and all(can_hold(inode, data, kept, lost) for inode, data in wanted)
+        ):
+            return True
+    return False
+
+
+def _decide(
+    space: Space, units: Mask, kept: Mask = 0, lost: Mask = 0
+) -> Iterator[tuple[Mask, Mask]]:
+    """Each legal way to keep or lose `units`, as what is then kept and what is then lost."""
+    end, graph = space.recording.end, space.graph
+    issued, stop = space.issued(end), space.log.issued(end)
+    pending = [(kept | (graph.forced(end) & issued), lost)]
+    while pending:
+        kept, lost = pending.pop()
+        undecided = units & ~kept & ~lost
+        if not undecided:
+            yield kept, lost
+            continue
+        unit = [lowest(undecided)]
+        pending.append((kept, lost | graph.with_dependants(unit, end, stop)))
+        pending.append((kept | (graph.with_needs(unit, end) & issued), lost))
 
 
 def sketch(found: Picture) -> str:
-    """One line, with content as runs: `f=100a+3996_` is 100 of `a` and then zeros."""
+    """One line, with content as runs: `100a+3996_` is 100 of `a` and then zeros."""
 
     def content(data: bytes) -> str:
         runs = groupby(data.replace(b"\0", b"_"))

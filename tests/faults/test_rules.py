@@ -187,3 +187,32 @@ def test_the_mtime_is_that_of_the_last_surviving_change():
     power_loss = explore("put f 8192", "write f 0 1; write f 4096 1; touch f 7")
     times = {(read(w, "f")[::4096], w.tree.at(b"f").mtime_ns) for w in power_loss.worlds()}
     assert times >= {(b"AA", 2), (b"aA", 1001), (b"Ab", 1002), (b"ab", 1002), (b"ab", 7 * 10**9)}
+
+
+@every_model
+def test_only_a_log_lets_what_a_sync_took_along_overtake_earlier_calls(filesystem):
+    steps = "mkdir d/e; create first; create d/e/g; fsync d"
+    worlds = explore("mkdir d", steps, filesystem).worlds()
+    overtaken = any(read(w, "first") is None and read(w, "d/e/g") is not None for w in worlds)
+    assert overtaken == (filesystem in ("posix", "btrfs"))
+
+
+def test_on_btrfs_the_sync_of_a_range_may_take_the_rest_of_the_file_along():
+    worlds = explore("put f 8192", "create first; write f 0 1; dsync f 4096 1", "btrfs").worlds()
+    overtaking = [w for w in worlds if read(w, "first") is None and b"a" in read(w, "f")]
+    assert [world.ended for world in overtaking] == [True]
+
+
+@every_model
+def test_a_log_can_lose_a_new_synced_file_to_an_unsynced_replacement(filesystem):
+    left = at_the_end("put t 1", "put f 100; fsync f; rename t f", "f", filesystem)
+    assert (None in left) == (filesystem in ("posix", "btrfs"))
+    assert None not in at_the_end(
+        "put t 1", "put f 1; fsync f; fsync t; rename t f", "f", filesystem
+    )
+
+
+@every_model
+def test_ext4_can_leave_the_size_behind_a_synchronous_overwrite(filesystem):
+    left = at_the_end("put f 100", "write f 12288 1; dsync f 50 100", "f", filesystem)
+    assert (min(map(len, left)) == 100) == (filesystem in ("posix", "ext4"))
