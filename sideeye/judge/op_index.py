@@ -5,7 +5,6 @@ from __future__ import annotations
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
 from typing import Generic, TypeVar
 
 from sideeye.model.effects import (
@@ -44,9 +43,10 @@ class Spans(Generic[T]):
     def __init__(self, spans: Iterable[tuple[int, int, T]]) -> None:
         ordered = sorted(spans, key=lambda span: span[0])
         self._starts = [start for start, _, _ in ordered]
-        self._longest: list[tuple[int, int, T]] = list(
-            accumulate(ordered, lambda a, b: b if b[1] > a[1] else a)
-        )
+        self._longest: list[tuple[int, int, T]] = []
+        for span in ordered:
+            outlasts = not self._longest or span[1] > self._longest[-1][1]
+            self._longest.append(span if outlasts else self._longest[-1])
 
     def at(self, point: int) -> T | None:
         """Of those that hold at a crash point, the one that lasts longest."""

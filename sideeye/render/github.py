@@ -1,7 +1,5 @@
 """GitHub Actions workflow commands, which put a finding beside the line that caused it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 

@@ -133,7 +133,9 @@ def test_findings_of_other_orders_and_other_runs_can_be_chosen(show):
 
 def test_hostile_names_stay_text(show):
     page = show(*reports.HOSTILE_RUNS)
-    for option in page.all("#run option"):
+    options = page.all("#run option")
+    assert len(options) == len(reports.HOSTILE_RUNS)
+    for option in options:
         option.click()
         assert "<img src=x onerror=" in page.text("#about")
         assert "<img src=x onerror=" in page.text("#point-1")
