@@ -1,4 +1,5 @@
 import os
+import struct
 import sys
 from pathlib import Path
 
@@ -106,6 +107,23 @@ def test_a_stop_signal_at_any_line_leaves_the_state_as_found(place):
             break
         assert pending() == [], f"line {line}"
     assert line > 1000
+
+
+def test_acls_come_back_and_a_default_one_does_not_spread(place, as_each_user):
+    # Version 2; then (tag, permissions, id) for the owner, user 1234, group, mask and others.
+    entries = [(1, 6, -1), (2, 4, 1234), (4, 0, -1), (16, 4, -1), (32, 0, -1)]
+    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+
+    def body():
+        state = populate(place / "state")
+        os.setxattr(state / "empty", "system.posix_acl_access", acl)
+        os.setxattr(state, "system.posix_acl_default", acl)
+        before = fingerprint(state)
+        with held(state) as holding:
+            run_command(holding, "chmod -R u+w sub; rm -rf sub big; chmod 007 empty")
+        assert fingerprint(state) == before
+
+    as_each_user(place, body)
 
 
 def test_untouched_files_are_not_rewritten(state):
