@@ -1,4 +1,4 @@
-"""What had been printed when each op began."""
+"""What had been printed when each op began, and stores through mappings, which make no call."""
 
 import mmap
 import os
@@ -49,3 +49,31 @@ def test_a_store_keeps_its_place_among_the_output(bench, marker_first):
     killed = bench.trace(operation, kill_before=2)
     assert (bench.state / "f").read_bytes() == b"old"
     assert killed.outcome.stdout == (b"saved\n" if marker_first else b"")
+
+
+def test_a_large_mapping_is_compared_less_often_and_the_recording_says_so(bench):
+    (bench.state / "f").write_bytes(b"x" * (8 << 20))
+
+    def operation(state):
+        mapped = mmap.mmap(os.open(state / "f", os.O_RDWR), 0)
+        log = os.open(state / "log", os.O_WRONLY | os.O_CREAT)
+        for index in range(600):
+            mapped[index] = 0
+            os.write(log, b".")
+        os.fsync(log)
+
+    recording = bench.record(operation)
+    assert summary(recording)[2:5] == ["store f", "write log", "store f"]
+    assert summary(recording)[-4:] == ["write log", "write log", "store f", "fsync log"]
+    assert any("large shared mapping" in text for text in recording.not_tested)
+
+
+def test_files_that_are_mapped_one_after_another_are_let_go(bench):
+    def operation(state):
+        for index in range(50):
+            (state / str(index)).write_bytes(b"old")
+            with open(state / str(index), "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+                mapped[:] = b"new"
+        print(len(os.listdir(f"/proc/{os.getppid()}/fd")))
+
+    assert int(bench.record(operation).outcome.stdout) < 25
