@@ -60,8 +60,9 @@ static bool locate(struct task *task, struct operand operand, enum reach reach, 
         return false;
     if (path[0])
         return place_of_path(task, at, path, reach, place);
+    bool may_be_empty = argument(call, call->row->at_flags) & AT_EMPTY_PATH;
     bool by_fd = !operand.path || (!address && call->row->action == UTIME)
-                 || (place == &call->first && (argument(call, call->row->at_flags) & AT_EMPTY_PATH));
+                 || (place == &call->first && may_be_empty);
     return by_fd && call->row->action != LOOK && place_of_fd(task, at, place);
 }
 
@@ -115,7 +116,8 @@ static bool reaches_state(const struct call *call)
         return name_is_in_state(first) || name_is_in_state(&call->second);
     if (action == SYNC_FS)
         return first->inode != NO_ID || on_state_device(&first->status);
-    if (is_open(action) && (!(call->flags & (O_ACCMODE | O_CREAT | O_TRUNC)) || call->flags & O_PATH))
+    if (is_open(action)
+        && (!(call->flags & (O_ACCMODE | O_CREAT | O_TRUNC)) || (call->flags & O_PATH)))
         return false;
     if (!first->exists)
         return first->directory != NO_ID;
@@ -235,8 +237,7 @@ static void end_other_call(struct task *task, int64_t result)
     struct call *call = &task->call;
     switch (call->row->action) {
     case MMAP:
-        mappings_add(call->first.fd, (uint64_t)result, call->args[1], (int64_t)call->args[5],
-                     call->args[2] & PROT_WRITE);
+        mappings_add(task, (uint64_t)result);
         break;
     case MREMAP:
         mappings_move(task, (uint64_t)result);

@@ -205,8 +205,8 @@ int64_t journal_effects(struct task *task, int64_t result)
         return journal_failure(task, (int)-result);
     if (is_about_names(action)) {
         journal_name_change(task);
-        const struct place *changed = call->second.directory != NO_ID ? &call->second : &call->first;
-        return mtime_of(changed->directory_fd);
+        bool to_second = call->second.directory != NO_ID;
+        return mtime_of(to_second ? call->second.directory_fd : call->first.directory_fd);
     }
     if ((is_open(action) && !call->first.exists) || opens_temporary(call))
         return journal_open(task, (int)result);

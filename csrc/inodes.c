@@ -2,7 +2,7 @@
  *
  * An inode is in the state while it has a name there. It stays in after losing the last one as long
  * as it has none elsewhere either, since it may be open still. A link count above zero on such an
- * inode means that it has moved out, or that the filesystem has given its number to another file. */
+ * inode means that it has moved out, or that another file has been given its number. */
 #include "supervisor.h"
 
 enum { WRITTEN_OUTSIDE = -2 };

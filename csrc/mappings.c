@@ -6,11 +6,16 @@
 
 #include <inttypes.h>
 
+/* A shared mapping as the kernel lists it. On overlayfs its inode number may not be stat's. */
+struct area {
+    uint64_t start, end, offset, number;
+    bool writable;
+};
+
 struct mapping {
     struct mapping *next;
-    uint64_t address, length;
-    int64_t offset;
-    bool writable, seen;
+    struct area area;
+    bool seen;
     /* O_PATH. It also keeps the inode's number from being used again. */
     int fd;
     struct stat status;
@@ -18,18 +23,12 @@ struct mapping {
     struct shadow *shadow;
 };
 
-/* A shared mapping as the kernel lists it. */
-struct area {
-    uint64_t start, end, offset, number;
-    bool writable;
-};
-
 static struct mapping *mappings;
 static bool sweep_due;
 
 static bool overlaps(const struct mapping *mapping, uint64_t address, uint64_t length)
 {
-    return address < mapping->address + mapping->length && mapping->address < address + length;
+    return address < mapping->area.end && mapping->area.start < address + length;
 }
 
 bool mappings_overlap(uint64_t address, uint64_t length)
@@ -48,23 +47,20 @@ static int64_t current_id(struct mapping *mapping)
 static void watch(struct mapping *mapping, int64_t id)
 {
     struct shadow *former = mapping->shadow;
-    if (!mapping->writable || id == NO_ID)
+    const struct area *area = &mapping->area;
+    if (!area->writable || id == NO_ID)
         return;
     mapping->shadow = shadow_of(mapping->fd, &mapping->status, id);
-    shadow_cover(mapping->shadow, mapping->offset, mapping->offset + (int64_t)mapping->length);
+    shadow_cover(mapping->shadow, (int64_t)area->offset,
+                 (int64_t)(area->offset + area->end - area->start));
     if (former)
         shadow_drop(former);
 }
 
-/* Mappings of outside files are listed too, since a file may be moved in while it is mapped. */
-void mappings_add(int fd, uint64_t address, uint64_t length, int64_t offset, bool writable)
+static void add(int fd, const struct area *area)
 {
-    uint64_t page = (uint64_t)getpagesize();
     struct mapping *mapping = resized(NULL, sizeof *mapping);
-    *mapping = (struct mapping){.next = mappings, .address = address, .offset = offset};
-    mapping->length = (length + page - 1) / page * page;
-    mapping->writable = writable;
-    mapping->fd = open(fd_path(fd), O_PATH);
+    *mapping = (struct mapping){.next = mappings, .area = *area, .fd = open(fd_path(fd), O_PATH)};
     if (mapping->fd < 0)
         fail("keep a mapped file open");
     mappings = mapping;
@@ -74,8 +70,8 @@ void mappings_add(int fd, uint64_t address, uint64_t length, int64_t offset, boo
 void mappings_allow_writes(uint64_t address, uint64_t length)
 {
     for (struct mapping *mapping = mappings; mapping; mapping = mapping->next) {
-        if (!mapping->writable && overlaps(mapping, address, length)) {
-            mapping->writable = true;
+        if (!mapping->area.writable && overlaps(mapping, address, length)) {
+            mapping->area.writable = true;
             watch(mapping, current_id(mapping));
         }
     }
@@ -111,10 +107,9 @@ static bool next_area(FILE *maps, struct area *area)
     return false;
 }
 
-/* Devices are not compared: btrfs gives one to stat and another to /proc. */
 static bool is_part_of(const struct area *area, const struct mapping *mapping)
 {
-    return area->number == mapping->status.st_ino
+    return area->number == mapping->area.number
            && overlaps(mapping, area->start, area->end - area->start);
 }
 
@@ -126,24 +121,41 @@ static struct mapping *mapping_of(const struct area *area)
     return mapping;
 }
 
+static bool find_area(const struct task *task, uint64_t address, struct area *found)
+{
+    struct area area;
+    *found = (struct area){0};
+    for (FILE *maps = open_maps(task); next_area(maps, &area);) {
+        if (area.start <= address && address < area.end)
+            *found = area;
+    }
+    return found->end;
+}
+
+/* After mmap. Outside files are listed too, since a file may be moved in while it is mapped. */
+void mappings_add(const struct task *task, uint64_t address)
+{
+    struct area area;
+    if (find_area(task, address, &area))
+        add(task->call.first.fd, &area);
+}
+
 /* After mremap. */
 void mappings_move(const struct task *task, uint64_t address)
 {
     struct area area;
-    for (FILE *maps = open_maps(task); next_area(maps, &area);) {
-        const struct mapping *old = mappings;
-        while (old && old->status.st_ino != area.number)
-            old = old->next;
-        if (old && area.start <= address && address < area.end)
-            mappings_add(old->fd, area.start, area.end - area.start, (int64_t)area.offset,
-                         area.writable);
-    }
+    const struct mapping *old = find_area(task, address, &area) ? mappings : NULL;
+    while (old && !(old->area.number == area.number && overlaps(old, task->call.args[0], 1)))
+        old = old->next;
+    if (old)
+        add(old->fd, &area);
     sweep_due = true;
 }
 
 static int64_t visit_synced(const struct task *task, bool journal, bool failed)
 {
-    uint64_t start = task->call.args[0], length = task->call.args[1], page = (uint64_t)getpagesize();
+    uint64_t start = task->call.args[0], length = task->call.args[1];
+    uint64_t page = (uint64_t)getpagesize();
     uint64_t end = start + (length + page - 1) / page * page;
     int64_t first = NO_ID;
     struct area area;

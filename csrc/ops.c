@@ -116,12 +116,13 @@ void op_of_stores(const struct task *task)
     mappings_sweep();
     if (!shadows_exist())
         return;
-    bool may_defer = task && task->call.first.inode != NO_ID && is_write(task->call.row->action);
+    bool at_write = task && task->call.first.inode != NO_ID && is_write(task->call.row->action);
+    int64_t written = at_write ? task->call.first.inode : NO_ID;
     bool recorded = ops_done + 1 != options->kill_before;
     int64_t time_ns = 0;
     place_clear(&stores.first);
     place_clear(&stores.second);
-    stores.first.inode = stores_find(may_defer ? task->call.first.inode : NO_ID, recorded, &time_ns);
+    stores.first.inode = stores_find(written, recorded, &time_ns);
     if (stores.first.inode != NO_ID && reach_point(&stores, "mmap")) {
         journal_call(&stores, "mmap", 0, time_ns);
         ops_done++;

@@ -129,7 +129,8 @@ void shadow_punch(int64_t id, int64_t offset, int64_t length)
 {
     static const char zeros[CHUNK_SIZE];
     const struct shadow *shadow = find(id);
-    for (int64_t at = offset, stop; shadow && next_data(shadow->copy, &at, &stop, offset + length);) {
+    int64_t at = offset, stop;
+    while (shadow && next_data(shadow->copy, &at, &stop, offset + length)) {
         size_t count = (size_t)LESSER(stop - at, CHUNK_SIZE);
         write_at(shadow->copy, zeros, count, at);
         at += (int64_t)count;

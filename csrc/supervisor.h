@@ -195,7 +195,7 @@ void write_restore(struct task *task);
 
 /* mappings.c */
 bool mappings_overlap(uint64_t address, uint64_t length);
-void mappings_add(int fd, uint64_t address, uint64_t length, int64_t offset, bool writable);
+void mappings_add(const struct task *task, uint64_t address);
 void mappings_allow_writes(uint64_t address, uint64_t length);
 void mappings_move(const struct task *task, uint64_t address);
 void mappings_may_have_gone(void);

@@ -18,7 +18,7 @@
 #endif
 
 /* Numbers from 424 on are the same on every architecture. */
-enum { LAST_KNOWN_SYSCALL = 470 };
+enum { LAST_KNOWN_SYSCALL = 471 };
 
 enum action {
     OPEN, OPEN_HOW, CREAT, WRITE, WRITE_VECTOR, COPY, TRUNCATE, FALLOCATE, FSYNC, FDATASYNC,

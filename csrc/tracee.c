@@ -130,7 +130,8 @@ static void set_registers(const struct task *task, struct user_regs_struct *regi
 #define ARGUMENTS_OF(r) {&(r).rdi, &(r).rsi, &(r).rdx, &(r).r10, &(r).r8, &(r).r9}
 #else
 #define RESULT_OF(r) (r).regs[0]
-#define ARGUMENTS_OF(r) {(r).regs, (r).regs + 1, (r).regs + 2, (r).regs + 3, (r).regs + 4, (r).regs + 5}
+#define ARGUMENTS_OF(r) \
+    {(r).regs, (r).regs + 1, (r).regs + 2, (r).regs + 3, (r).regs + 4, (r).regs + 5}
 #endif
 
 /* `index` counts from 1. */

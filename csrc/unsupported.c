@@ -126,7 +126,8 @@ void aio_decode(struct task *task)
         int code = request.aio_lio_opcode;
         if (code == IOCB_CMD_PREAD || code == IOCB_CMD_PREADV || code == IOCB_CMD_POLL)
             continue;
-        if (place_of_fd(task, (int)request.aio_fildes, &call->first) && call->first.inode != NO_ID) {
+        if (place_of_fd(task, (int)request.aio_fildes, &call->first)
+            && call->first.inode != NO_ID) {
             refuse_call(task, &call->first, OBJECT_AIO, call->row->name);
             return;
         }
@@ -157,9 +158,10 @@ enum need unknown_decode(struct task *task)
 /* The call has succeeded. */
 void unknown_end(struct task *task)
 {
+    const struct call *call = &task->call;
     char name[32];
-    snprintf(name, sizeof name, "syscall %ld", task->call.number);
-    refuse_call(task, &task->call.first, task->call.foreign ? OBJECT_FOREIGN : OBJECT_UNKNOWN, name);
+    snprintf(name, sizeof name, "syscall %ld", call->number);
+    refuse_call(task, &call->first, call->foreign ? OBJECT_FOREIGN : OBJECT_UNKNOWN, name);
 }
 
 static bool is_empty(const struct place *place)

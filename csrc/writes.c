@@ -46,8 +46,9 @@ static size_t read_vectors(const struct task *task)
         vectors[0] = (struct iovec){(void *)call->args[1], LESSER(count, INT_MAX)};
         return 1;
     }
-    bool valid = count <= IOV_MAX && read_memory(task, call->args[1], vectors, count * sizeof *vectors);
-    return valid ? count : 0;
+    if (count > IOV_MAX || !read_memory(task, call->args[1], vectors, count * sizeof *vectors))
+        return 0;
+    return count;
 }
 
 /* How much the call asks to write. */
@@ -76,7 +77,8 @@ int64_t write_by_proxy(struct task *task)
     static char data[1 << 16];
     struct call *call = &task->call;
     size_t length = argument(call, call->row->length);
-    if (length > sizeof data || !is_plain(task) || !copy_from_tracee(task, call->args[1], data, length))
+    if (length > sizeof data || !is_plain(task)
+        || !copy_from_tracee(task, call->args[1], data, length))
         return 0;
     off_t offset = (off_t)argument(call, call->row->offset);
     ssize_t count = call->row->offset ? pwrite(call->first.fd, data, length, offset)
@@ -105,7 +107,8 @@ static bool position_was_moved(const struct task *task, int64_t length)
     const struct call *call = &task->call;
     int64_t position;
     return call->uses_position
-           && (!describe_fd(task, &call->first, &position, NULL) || position != call->offset + length);
+           && (!describe_fd(task, &call->first, &position, NULL)
+               || position != call->offset + length);
 }
 
 void write_capture(struct task *task, int64_t length, const struct stat *after)
@@ -122,9 +125,10 @@ void write_capture(struct task *task, int64_t length, const struct stat *after)
     } else if (call->row->action == COPY || !capture_from_memory(task, length)) {
         capture_range(file->fd, file->inode, start, end);
     }
+    /* O_SYNC includes the bit of O_DSYNC. */
+    const char *scope = (call->flags & O_SYNC) == O_SYNC ? "full" : "data";
     if (call->flags & O_DSYNC)
-        RECORD(R_SYNCED, NUMBER(file->inode), TEXT((call->flags & O_SYNC) == O_SYNC ? "full" : "data"),
-               NUMBER(start), NUMBER(end));
+        RECORD(R_SYNCED, NUMBER(file->inode), TEXT(scope), NUMBER(start), NUMBER(end));
 }
 
 void write_shorten(struct task *task, int64_t length)
@@ -137,7 +141,7 @@ void write_shorten(struct task *task, int64_t length)
         size_t last = 0, total = read_vectors(task);
         for (; last + 1 < total && vectors[last].iov_len < count; last++)
             count -= vectors[last].iov_len;
-        shortened.address = call->args[1] + last * sizeof *vectors + offsetof(struct iovec, iov_len);
+        shortened.address = (uint64_t)&((struct iovec *)call->args[1])[last].iov_len;
         shortened.length = vectors[last].iov_len;
         ptrace(PTRACE_POKEDATA, task->tid, shortened.address, count);
         count = last + 1;

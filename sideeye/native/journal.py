@@ -25,6 +25,7 @@ _HEADER_SIZE = 4
 _FRAME_SIZE_MAX = 1 << 20
 
 Count = Annotated[int, Meta(ge=0)]
+ChunkSize = Annotated[int, Meta(ge=0, le=1 << 20)]
 
 
 class Ending(IntEnum):
@@ -160,7 +161,7 @@ class Held(_Record, tag=13):
 
     inode: int
     offset: Count
-    length: Count
+    length: ChunkSize
 
 
 class Born(_Record, tag=14):
@@ -208,7 +209,7 @@ class Exchanged(_Record, tag=18):
 class Wrote(_Record, tag=19):
     inode: int
     offset: Count
-    length: Annotated[int, Meta(ge=0, le=1 << 20)]
+    length: ChunkSize
 
 
 class Punched(_Record, tag=20):

@@ -30,15 +30,11 @@ class Data:
 
 @contextmanager
 def run_files(store: Store) -> Iterator[tuple[int, Data]]:
-    """The journal's descriptor, and the data. The store has the data afterwards, come what may."""
+    """The journal's descriptor, and the data. Data that is not handed to the store is gone after."""
     with ExitStack() as stack:
         journal_fd = _create(stack, os.path.join(store.directory, fresh_name("journal-")))
         path = os.path.join(store.directory, fresh_name("data-"))
-        data = Data(path, _create(stack, path))
-        try:
-            yield journal_fd, data
-        finally:
-            data.hand_to(store)
+        yield journal_fd, Data(path, _create(stack, path))
 
 
 def _create(stack: ExitStack, path: str) -> int:

@@ -85,7 +85,7 @@ def _become_command(
         os.execve(child.executable, launch.program, launch.env)
     except OSError as error:
         with suppress(OSError):
-            os.write(child.failure_fd, b"%b %d" % (step, error.errno))
+            os.write(child.failure_fd, b"%b %d" % (step, error.errno or 0))
     finally:
         os._exit(127)
 

@@ -26,7 +26,7 @@ from sideeye.record.accounting import unaccounted
 from sideeye.record.data import run_files
 from sideeye.record.outside import OnArrival
 from sideeye.record.session import GRACE_S, JournalReader, Session
-from sideeye.record.transcript import Transcript
+from sideeye.record.transcript import Handlers, Transcript
 from sideeye.state.libc import file_clock_ns
 from sideeye.state.site import Site
 from sideeye.state.store import Store
@@ -66,7 +66,8 @@ def record(
         pause_at=() if on_pause is None else pause_at,
     )
     site.disturbed()
-    began_ns, arrivals = file_clock_ns(), _once_each(on_arrival)
+    began_ns, told = file_clock_ns(), set[tuple[bytes, InodeId]]()
+    arrivals = None if on_arrival is None else _once_each(on_arrival, told)
     with run_files(store) as (journal_fd, data):
 
         def fresh_transcript() -> Transcript:
@@ -85,7 +86,10 @@ def record(
         except BaseException:
             if arrivals and transcript.ended is None:
                 _read_again(journal_fd, fresh_transcript())
+            if told:
+                data.hand_to(store)
             raise
+        data.hand_to(store)
     _require_complete(transcript, site, limits)
     return _recording(launch, initial, transcript, outcome)
 
@@ -111,23 +115,21 @@ def _describe_state(site: Site, initial: Tree) -> State:
     return State(inodes=inodes, next_id=initial.unused_id(), directories=directories)
 
 
-def _once_each(on_arrival: OnArrival | None) -> OnArrival | None:
-    told: set[tuple[bytes, InodeId]] = set()
-
+def _once_each(on_arrival: OnArrival, told: set[tuple[bytes, InodeId]]) -> OnArrival:
     def tell(path: bytes, tree: Tree, inode: InodeId) -> None:
-        if on_arrival is not None and (path, inode) not in told:
+        if (path, inode) not in told:
             on_arrival(path, tree, inode)
             told.add((path, inode))
 
-    return None if on_arrival is None else tell
+    return tell
 
 
 def _follow(session: Session, transcript: Transcript, on_pause: OnPause | None) -> None:
-    transcript.handlers[Waiting] = lambda _: session.answer()
+    answers: Handlers = {Waiting: lambda _: session.answer()}
     if on_pause is not None:
-        transcript.handlers[Paused] = lambda at: on_pause(at.point, at.pid, at.tid, at.registers)
+        answers[Paused] = lambda at: on_pause(at.point, at.pid, at.tid, at.registers)
     for batch in session.batches():
-        transcript.take(batch)
+        transcript.take(batch, answers)
         if transcript.witness.unaccounted:
             session.stop()
 

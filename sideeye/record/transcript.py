@@ -22,6 +22,8 @@ from sideeye.record.outside import OnArrival, OutsideWorld
 from sideeye.record.processes import Processes
 from sideeye.record.witness import Witness
 
+Handlers = dict[type, Callable[[Any], object]]
+
 _TWO_PATHS = frozenset({OpKind.RENAME, OpKind.LINK, OpKind.EXCHANGE})
 
 
@@ -54,7 +56,25 @@ class Transcript:
         self._effects: list[Effect] = []
         self._killed = False
         self._shared: dict[Any, Any] = {}
-        self.handlers: dict[type, Callable[[Any], object]] = {
+
+    def take(self, records: Iterable[Record], answers: Handlers | None = None) -> None:
+        """`answers` deal with the records at which the supervisor waits."""
+        handlers = self._handlers() | (answers or {})
+        try:
+            for record in records:
+                handlers[type(record)](record)
+        except KeyError as error:
+            raise self.refusal or _inconsistent(error) from error
+
+    def final(self) -> Tree:
+        try:
+            return self.namespace.tree
+        except KeyError as error:
+            raise self.refusal or _inconsistent(error) from error
+
+    def _handlers(self) -> Handlers:
+        # Not kept: the cycle would hold every op until the garbage collector came by.
+        return {
             **dict.fromkeys(get_args(journal.Record), lambda _: None),
             **dict.fromkeys(get_args(journal.Fact), self._take_fact),
             **dict.fromkeys(get_args(journal.Outside), self.outside.take),
@@ -68,21 +88,6 @@ class Transcript:
             journal.Killed: self._take_kill,
             journal.Ended: self._take_end,
         }
-        """By type of record. Whoever runs the supervisor adds those that need an answer."""
-
-    def take(self, records: Iterable[Record]) -> None:
-        handlers = self.handlers
-        try:
-            for record in records:
-                handlers[type(record)](record)
-        except KeyError as error:
-            raise self.refusal or _inconsistent(error) from error
-
-    def final(self) -> Tree:
-        try:
-            return self.namespace.tree
-        except KeyError as error:
-            raise self.refusal or _inconsistent(error) from error
 
     def _take_write(self, fact: journal.Wrote) -> None:
         self._effects.append(self._translator.write(fact))

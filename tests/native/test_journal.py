@@ -12,7 +12,7 @@ from msgspec import msgpack
 
 from sideeye.model.refusal import Reason, Refused
 from sideeye.native import journal
-from sideeye.native.journal import VERSION, Decoder, Hello, Linked, Wrote
+from sideeye.native.journal import VERSION, Decoder, Held, Hello, Linked, Wrote
 
 RECORDS = [Hello(VERSION), Linked(0, b"name\xff", 1), Wrote(1, 1 << 40, 5)]
 HEADER = Path(__file__).parents[2] / "csrc" / "journal.h"
@@ -36,6 +36,7 @@ def test_records_come_whole_however_the_bytes_are_cut():
         frame([Hello(VERSION), [99]]),
         frame([Hello(VERSION), [19, 1, -1, 5]]),
         frame([Hello(VERSION), [19, 1, 1, 5, 5]]),
+        frame([Hello(VERSION), Held(1, 0, 2**63 - 1)]),
         b"\xff\xff\xff\xff",
         b"\0\0\0\0",
         b"\0\0\0\5\xdd\xff\xff\xff\xff",
