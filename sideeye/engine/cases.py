@@ -17,6 +17,7 @@ from sideeye.model.evidence import ExhibitName
 from sideeye.model.finding import Finding
 from sideeye.model.landmark import END, START, absolute, landmark, neighbours, prefix_hash
 from sideeye.model.options import Limits
+from sideeye.model.refusal import Reason, Refused
 from sideeye.model.text import decoded, pasteable
 
 
@@ -32,17 +33,23 @@ def save(confirmed: Confirmed, finding: Finding, exhibit: ExhibitName = "earlies
         final_output=recording.outcome.stdout,
         success_claimed=confirmed.judgement.claimed,
     )
-    saved = save_finding(
-        run.custody.work,
-        _case(confirmed),
-        finding,
-        states,
-        crash_points=len(recording.ops),
-        checker_configured=bool(run.commands.launches),
-        caveats=run.notes.not_tested,
-        replay=lambda path: replay_line(run, path),
-        exhibit=exhibit,
-    )
+    try:
+        saved = save_finding(
+            run.custody.work,
+            _case(confirmed),
+            finding,
+            states,
+            crash_points=len(recording.ops),
+            checker_configured=bool(run.commands.launches),
+            caveats=run.notes.not_tested,
+            replay=lambda path: replay_line(run, path),
+            exhibit=exhibit,
+        )
+    except Refused as refused:
+        if refused.refusal.reason is not Reason.ENVIRONMENT:
+            raise
+        run.notes.warn(f"{refused.refusal.message}; {refused.refusal.next_step}")
+        return finding
     return replace(
         finding,
         case=decoded(saved.case),

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import errno
+import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -16,9 +18,9 @@ from sideeye.judge.diagnosis import Diagnoser
 from sideeye.judge.judges import COMMAND_RULES, Judgement
 from sideeye.model.finding import Boundary, Call, CallSite, Finding, InjectedError, PowerCut
 from sideeye.model.landmark import END, START, absolute, neighbours
-from sideeye.model.op import Op
+from sideeye.model.op import Op, OpKind
 from sideeye.model.recording import Recording
-from sideeye.model.text import decoded
+from sideeye.model.text import decoded, pasteable
 from sideeye.model.violation import Rule, Violation
 from sideeye.model.world import LostCall
 
@@ -110,7 +112,7 @@ def with_sites(order: Order, findings: Sequence[Finding]) -> list[Finding]:
     from sideeye.record.sites.locate import call_sites
 
     run, ops = order.run, order.recording.ops
-    points = {point for finding in findings for point in _guilty_points(finding)}
+    points = {p for finding in findings for p in _guilty_points(finding) if 1 <= p <= len(ops)}
     run.progress("finding source lines")
     run.site.show(run.initial, stable_order=True)
     seen, sites = call_sites(
@@ -118,19 +120,32 @@ def with_sites(order: Order, findings: Sequence[Finding]) -> list[Finding]:
         run.site,
         run.initial,
         run.store,
-        points={point for point in points if 1 <= point <= len(ops)},
+        points=points,
         timeout_s=max(30.0, 20 * order.recording.outcome.seconds),
         limits=run.limits,
         deny=run.options.deny,
         on_arrival=run.custody.note_arrival,
     )
-    fixed_paths = {op.path for op in ops}
-    alike = 0
-    for op, (kind, path) in zip(ops, seen, strict=False):
-        if op.kind is not kind or (op.path != path and path in fixed_paths):
-            break
-        alike += 1
-    return [_placed(f, {p: site for p, site in sites.items() if p <= alike}) for f in findings]
+    lined_up = _lined_up(ops, seen)
+    for point in points:
+        if point not in sites or point not in lined_up:
+            sites[point] = CallSite(program=pasteable(map(os.fsdecode, ops[point - 1].argv)))
+    return [_placed(finding, sites) for finding in findings]
+
+
+def _lined_up(ops: Sequence[Op], seen: Sequence[tuple[OpKind, bytes]]) -> set[int]:
+    """The points at which another run made the same call, with as many like it before."""
+    common = {op.path for op in ops} & {path for _, path in seen}
+    ahead: Counter[tuple[OpKind, bytes | None]] = Counter()
+    points = set()
+    for point, (op, (kind, path)) in enumerate(zip(ops, seen, strict=False), 1):
+        ours = op.kind, op.path if op.path in common else None
+        theirs = kind, path if path in common else None
+        ahead[ours] += 1
+        ahead[theirs] -= 1
+        if ours == theirs and not ahead[ours]:
+            points.add(point)
+    return points
 
 
 def _guilty_points(finding: Finding) -> list[int]:

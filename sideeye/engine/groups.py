@@ -24,7 +24,8 @@ def subject_of(violation: Violation) -> Hashable:
     """Equal for violations that tell of the same harm."""
     if violation.rule in _DAMAGE_RULES:
         return violation.path
-    return violation.rule, violation.path if violation.rule is Rule.LOST else None
+    path = violation.path if violation.rule is Rule.LOST else None
+    return violation.rule, violation.still_old, path
 
 
 def grouped(
@@ -35,9 +36,9 @@ def grouped(
     groups: dict[Hashable, Group] = {}
     for judged in sorted(failing, key=lambda judged: judged.narrow):
         lead = judged.judgement.violations[0]
-        key = (subject_of(lead), judged.judgement.claimed and lead.path is None)
+        key = (subject_of(lead), judged.judgement.claimed and lead.rule is Rule.CHECKER)
         groups.setdefault(key, Group(lead, [])).members.append(judged)
-    return list(groups.values())
+    return sorted(groups.values(), key=lambda group: group.lead.breaks_claim)
 
 
 def _by_window(order: Order, failing: Sequence[Judged], fixed: set[bytes]) -> list[Group]:

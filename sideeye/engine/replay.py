@@ -55,6 +55,9 @@ def replay(
         with open_saved(case, given.limits) as opened:
             saved = opened.case
             chosen = _define(saved, define, or_explore)
+            if stored and define is None and not os.path.isdir(chosen.cwd or "."):
+                notes.warn("the case's cwd is not on this machine, so commands run here")
+                chosen = replace(chosen, cwd=None)
             if recovery is not None or recovery_check is not None:
                 chosen = replace(chosen, recovery=recovery, recovery_check=recovery_check)
             denied = replace(given, deny=tuple(dict.fromkeys((*saved.deny, *given.deny))))

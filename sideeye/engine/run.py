@@ -144,14 +144,14 @@ def running(define: Define, options: Options, notes: Notes) -> Iterator[Run]:
     _note_define(plan, options, notes)
     check_options(options)
     with ExitStack() as stack:
-        if options.stop_when_orphaned:
-            from sideeye.process.orphan import stop_when_orphaned
-
-            stack.enter_context(stop_when_orphaned())
         with before_recording():
             held = stack.enter_context(_custody(plan, options, notes))
         # Inside the custody: all that the run started is dead before the state is put back.
         stack.enter_context(contained_run())
+        if options.stop_when_orphaned:
+            from sideeye.process.orphan import stop_when_orphaned
+
+            stack.enter_context(stop_when_orphaned())
         notes.set(state=decoded(held.state))
         yield Run(plan, options, notes, held, stack)
 

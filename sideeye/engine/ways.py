@@ -115,7 +115,7 @@ class Judging:
         if self._jobs == 1:
             return "there is one job"
         if self._run.options.jobs is None and self._few_worlds():
-            return "there are too few worlds for workers to pay"
+            return "there are only a few"
         from sideeye.workers.pool import namespaces_unavailable
 
         obstacle = namespaces_unavailable(self._run.plan.define.private_network)
@@ -181,6 +181,7 @@ class Judging:
                 state=run.state,
                 limits=run.limits,
                 private_network=run.plan.define.private_network,
+                agree=Answers.agree_with,
             )
         )
         if failure := self._failed_control(pool):

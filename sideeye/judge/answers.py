@@ -115,7 +115,7 @@ def ending_with_words(result: Answer | Outcome) -> str:
     return ending(result) + (f", saying:\n{words}" if words else "")
 
 
-def difference(one: Answer, other: Answer) -> str:
+def difference(one: Answer, other: Answer, when: str, other_when: str) -> str:
     """The first line at which two views differ."""
     for mine, theirs in zip_longest(one.printed.splitlines(), other.printed.splitlines()):
         if mine != theirs:
@@ -123,5 +123,5 @@ def difference(one: Answer, other: Answer) -> str:
                 f'"{shown(line[:120])}"' if line is not None else "nothing"
                 for line in (mine, theirs)
             ]
-            return f"{quoted[0]} against {quoted[1]}"
-    return f"they differ after the first {len(one.printed):,} bytes"
+            return f"{when}: {quoted[0]}; {other_when}: {quoted[1]}"
+    return f"{when} and {other_when}, it differs after the first {len(one.printed):,} bytes"

@@ -154,10 +154,12 @@ def _require_repeat(
         return
     second = ask(commands.view, worker, tree, output, timeout_s)
     if second.gist != first.view.gist:
-        then = difference(first.view, second) if second.succeeded else f"then it {ending(second)}"
+        then = f"the second time it {ending(second)}"
+        if second.succeeded:
+            then = difference(first.view, second, "first", "then")
         raise refuse(
             Reason.VIEW_NOT_REPEATABLE,
-            f"the view gave two different answers on one state: {then}",
+            f"the view gave two different answers on one state ({then})",
             "leave times, pids and random order out of what the view prints (sort it), "
             "or use a check instead",
         )

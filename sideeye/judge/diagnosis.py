@@ -20,8 +20,6 @@ from sideeye.model.violation import Rule, Violation
 from sideeye.model.world import LostCall, World
 
 _DAMAGE_RULES = (Rule.MISSING, Rule.HYBRID, Rule.REWRITTEN, Rule.LOST)
-_BROKEN_CLAIM = "success was claimed"
-"""How the view judge starts its sentence when the view is whole but old."""
 _EXAMINED_MAX = 32
 """Of a world's violations and lost calls, so that one answer has a bounded cost."""
 
@@ -232,11 +230,7 @@ def _paths(violations: Sequence[Violation], rules: Sequence[Rule]) -> list[bytes
 
 
 def _breaks_claim(violations: Sequence[Violation]) -> bool:
-    return any(
-        violation.rule is Rule.NOT_DURABLE
-        or (violation.rule is Rule.VIEW and violation.observed.startswith(_BROKEN_CLAIM))
-        for violation in violations
-    )
+    return any(violation.breaks_claim for violation in violations)
 
 
 def _first(candidates: Iterable[Diagnosis | None]) -> Diagnosis | None:

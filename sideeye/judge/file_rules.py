@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TypeGuard
 
 from sideeye.model.content import Content
-from sideeye.model.text import counted, shown
+from sideeye.model.text import shown
 from sideeye.model.tree import Inode, Kind, Tree
 from sideeye.model.violation import Rule, Violation
 
@@ -117,14 +117,11 @@ class FileRules:
         if node.kind is Kind.FILE and not node.content.size:
             return Violation(rule, path, f"{name} is empty")
         if rule is Rule.REWRITTEN:
-            return Violation(rule, path, f"{name} no longer starts with the {_size(old)} it had")
+            return Violation(rule, path, f"{name} no longer starts with its old bytes")
         if _same(old, new):
             text = f"{name} differs from what it holds before and after the operation"
         else:
-            text = (
-                f"{name} is neither the old version ({_size(old)}) nor the new one "
-                f"({_size(new)}): it is {_size(node)}"
-            )
+            text = f"{name} is neither the old version nor the new one"
         return Violation(rule, path, text, unknown_value=True)
 
     def _describe_late(self, path: bytes) -> Violation:
@@ -172,7 +169,3 @@ def _broken_rule(old: Inode, node: Inode | None, is_history: bool) -> Rule | Non
         return Rule.HYBRID
     grown = node.kind is Kind.FILE and node.content.starts_with(old.content)
     return None if grown else Rule.REWRITTEN
-
-
-def _size(node: Inode) -> str:
-    return counted(node.content.size, "byte") if node.kind is Kind.FILE else f"a {node.kind.value}"

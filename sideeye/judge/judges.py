@@ -83,12 +83,12 @@ class Judges:
         printed = last_words(view.printed)
         if view.digest == old.digest:
             text = "success was claimed, but the view still shows the old state"
-            return Violation(Rule.VIEW, None, text, printed)
+            return Violation(Rule.VIEW, None, text, printed, still_old=True)
         if not view.printed:
             return Violation(Rule.VIEW, None, "the view prints nothing", view.last_words)
-        details = f"old against crashed: {difference(old, view)}"
+        details = difference(old, view, "before the run", "now")
         if old.digest != new.digest:
-            details += f"\nnew against crashed: {difference(new, view)}"
+            details += "\n" + difference(new, view, "after a whole run", "now")
         text = "the view shows neither the old state nor the new one"
         return Violation(Rule.VIEW, None, text, details, unknown_value=True)
 

@@ -28,3 +28,9 @@ class Violation(Struct, frozen=True):
     unknown_value: bool = False
     """The objection is to a value that is neither old, new nor empty. In a live run that may
     be the program's own new value, with another timestamp in it."""
+    still_old: bool = False
+    """The view is sound, but shows the old state after a success claim."""
+
+    @property
+    def breaks_claim(self) -> bool:
+        return self.rule is Rule.NOT_DURABLE or self.still_old

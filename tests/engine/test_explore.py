@@ -199,3 +199,9 @@ def test_shell_syntax_in_a_string_is_warned_of(project):
     define = sideeye.Define(state=project.state, setup=shell("echo old > f"), operation="true > f")
     (warning,) = sideeye.explore(define, project.options()).define_warnings
     assert 'operation = ["sh", "-c", "true > f"]' in warning
+
+
+def test_a_failure_stands_when_its_case_cannot_be_saved(project):
+    report = project.explore(IN_PLACE, setup="echo old > f; : > ../.sideeye/cases")
+    assert (outcome(report), report.case, report.replay) == ("FAIL", "(not saved)", "-")
+    assert any("cannot save the case" in warning for warning in report.warnings)
