@@ -9,8 +9,10 @@ from collections import Counter
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sideeye.model.command import Outcome
+from sideeye.model.effects import Create
 from sideeye.model.op import Op, OpKind
 from sideeye.model.order import SYNC_KINDS, Numbering, components, is_ordered, named_paths
 from sideeye.model.recording import Recording
@@ -50,6 +52,25 @@ def compare(ours: Recording, theirs: Recording) -> Comparison:
         left_out.append("the order of the calls, which differed between the two runs")
     common = _counted(ours.ops, fixed) & _counted(theirs.ops, fixed)
     return Comparison(sum(common.values()), "; ".join(left_out) or None)
+
+
+def unsafe_to_trace(ours: Recording) -> str | None:
+    """Why the operation must not be run again under strace, if it must not.
+
+    strace cannot stop a run to save a file that is moved in, so only one that stays as it came
+    could be returned to where it was.
+    """
+    tree = ours.initial
+    for op in ours.ops:
+        tree = op.apply(tree)
+        if op.new_path is None:
+            continue
+        for effect in op.effects:
+            if isinstance(effect, Create) and not effect.node.stamped:
+                came, ended = tree[effect.inode], ours.final[effect.inode]
+                if not ours.final.paths(effect.inode) or replace(ended, links=came.links) != came:
+                    return f"the operation moves in {shown(op.path)} and then changes or removes it"
+    return None
 
 
 def _ending(outcome: Outcome) -> str:

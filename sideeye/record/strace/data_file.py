@@ -8,13 +8,14 @@ import os
 class DataFile:
     """A Source. Without a descriptor it keeps nothing and reads as zeros, for the oracle."""
 
-    def __init__(self, fd: int | None) -> None:
+    def __init__(self, fd: int | None, bytes_max: int = 0) -> None:
         self._fd = fd
+        self._bytes_max = bytes_max
         self.size = 0
 
     @property
     def keeps_bytes(self) -> bool:
-        return self._fd is not None
+        return self._fd is not None and self.size <= self._bytes_max
 
     def reserve(self, length: int) -> int:
         self.size += length

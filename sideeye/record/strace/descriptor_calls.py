@@ -13,7 +13,7 @@ from sideeye.record.strace.call import Fd
 from sideeye.record.strace.ledger import Change, Claim, Gap
 from sideeye.record.strace.places import Place
 from sideeye.record.strace.step import Step
-from sideeye.record.strace.tasks import CLONE_FILES, Description
+from sideeye.record.strace.tasks import CLONE_FILES, Description, is_tmpfile
 
 _CLOSE_RANGE_UNSHARE = 2
 _CLOSE_RANGE_CLOEXEC = 4
@@ -31,12 +31,12 @@ def open_(step: Step, at: bool) -> None:
         return
     follow = not flags & os.O_NOFOLLOW and flags & _EXCLUSIVE != _EXCLUSIVE
     place = step.place(0, at, follow)
-    if _is_tmpfile(flags) and place.inode is not None and step.places.has_left(place.inode):
+    if is_tmpfile(flags) and place.inode is not None and step.places.has_left(place.inode):
         place = Place(place.path)
     if not step.succeeded:
         return _failed_open(step, place, flags)
     fd = step.call.returned_fd
-    if not _is_tmpfile(flags):
+    if not is_tmpfile(flags):
         place = _corrected(step, place, fd)
     if not step.places.is_of_state(place):
         place = _opened_outside(step, place, flags, fd)
@@ -138,15 +138,11 @@ def _open_flags_and_mode(step: Step, at: bool) -> tuple[int, int]:
         flags = call.field("flags") if "flags=" in call.text or step.succeeded else 0
         return flags, call.field("mode") if "mode=" in call.text else 0
     flags = call.number(1 + at)
-    return flags, call.number(2 + at) if flags & os.O_CREAT or _is_tmpfile(flags) else 0
-
-
-def _is_tmpfile(flags: int) -> bool:
-    return flags & os.O_TMPFILE == os.O_TMPFILE
+    return flags, call.number(2 + at) if flags & os.O_CREAT or is_tmpfile(flags) else 0
 
 
 def _failed_open(step: Step, place: Place, flags: int) -> None:
-    if _is_tmpfile(flags) and place.inode is not None:
+    if is_tmpfile(flags) and place.inode is not None:
         step.record(OpKind.OPEN, Place(place.path + _UNNAMED))
     elif not step.is_special(place):
         step.concerns_state(OpKind.OPEN, place)
@@ -167,7 +163,7 @@ def _corrected(step: Step, place: Place, fd: Fd) -> Place:
 
 def _opened_outside(step: Step, place: Place, flags: int, fd: Fd) -> Place:
     outside = step.places.outside
-    if _is_tmpfile(flags):
+    if is_tmpfile(flags):
         return Place(fd.path or b"")
     if flags & os.O_CREAT and flags & (os.O_EXCL | os.O_TRUNC):
         outside.created(place.path)
@@ -179,7 +175,7 @@ def _opened_outside(step: Step, place: Place, flags: int, fd: Fd) -> Place:
 def _opened_to_change(step: Step, place: Place, flags: int, mode: int, fd: Fd) -> Place:
     ledger = step.ledger
     effects: list[Effect] = []
-    if _is_tmpfile(flags) and place.inode is not None:
+    if is_tmpfile(flags) and place.inode is not None:
         inode = ledger.new_id()
         effects = [Create(inode, step.new_inode(Kind.FILE, mode, place.inode, place))]
         place = Place(place.path + _UNNAMED, inode)

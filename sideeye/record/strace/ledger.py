@@ -63,7 +63,8 @@ class Unseen(NamedTuple):
 
 
 class Ledger:
-    def __init__(self, initial: Tree) -> None:
+    def __init__(self, initial: Tree, output_bytes_max: int) -> None:
+        self.output_bytes_max = output_bytes_max
         self.namespace = Namespace(initial)
         self.ops: list[Op] = []
         self.gaps: dict[Gap, Refusal] = {}

@@ -18,6 +18,7 @@ from sideeye.record.strace.ledger import Change, Gap
 from sideeye.record.strace.outside import Entered
 from sideeye.record.strace.places import Place
 from sideeye.record.strace.step import Step
+from sideeye.record.strace.tasks import is_tmpfile
 
 _AT_REMOVEDIR = 0x200
 _AT_SYMLINK_FOLLOW = 0x400
@@ -161,7 +162,7 @@ def _link(step: Step, old: Place, new: Place) -> None:
     if new.parent is None:
         outside.created(new.path)
         outside.aliases[new.path] = inode
-    elif old.inode is None and old.through is None:
+    elif old.inode is None and not (old.through and is_tmpfile(old.through.flags)):
         outside.aliases[old.path] = inode
         outside.history.append(Entered(old.path, inode, linked=True))
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from sideeye.model.options import Limits
 from sideeye.model.refusal import Reason, Refusal
 from sideeye.model.text import shown
 from sideeye.model.tree import Kind, Tree
@@ -42,13 +43,14 @@ class Start(Struct, frozen=True, kw_only=True):
     uid: int = 0
     gid: int = 0
     reflinks_denied: bool = False
+    output_bytes_max: int = Limits().output_bytes
 
 
 class Reader:
     """Nothing in a log makes it raise: what it cannot follow becomes a gap in the ledger."""
 
     def __init__(self, start: Start, initial: Tree, data: DataFile) -> None:
-        self.ledger = Ledger(initial)
+        self.ledger = Ledger(initial, start.output_bytes_max)
         self._tasks: dict[int, Task] = {}
         self.places = Places(start.state, self.ledger, self._tasks)
         self.first_pid: int | None = None

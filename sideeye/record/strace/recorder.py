@@ -56,8 +56,8 @@ def record_with_strace(
 ) -> Recording:
     """As `tracer.record`.
 
-    With `as_oracle` no data is gathered. Only the kinds, paths and results of the ops mean
-    anything then, and `unverified` says why not even those do, if so.
+    A run that timed out has no ops. With `as_oracle` no data is gathered. Only the kinds, paths
+    and results of the ops mean anything then, and `unverified` says why not even those do, if so.
     """
     try:
         with (
@@ -66,11 +66,11 @@ def record_with_strace(
         ):
             log = os.path.join(scratch, "log")
             command = traced(launch, strace, log, with_data=not as_oracle, deny=deny)
-            data = DataFile(None if as_oracle else data_file.fileno())
+            data = DataFile(None if as_oracle else data_file.fileno(), limits.recorded_bytes)
             trace = _Trace(launch, site, initial, data, limits, deny)
             trace.run(command, log, timeout_s, on_arrival)
             if trace.recording.outcome.timed_out:
-                return trace.recording
+                return replace(trace.recording, ops=(), final=initial)
             trace.require_whole(strace, as_oracle)
             return trace.ops_only() if as_oracle else trace.completed(store, data_file.name)
     except OSError as error:
@@ -89,7 +89,8 @@ class _Trace:
     ) -> None:
         self._launch, self._site, self._initial = launch, site, initial
         self._data, self._limits = data, limits
-        self._reader = Reader(_start(launch, deny), initial, data)
+        self._start = _start(launch, limits, deny)
+        self._reader = Reader(self._start, initial, data)
         self._ledger = self._reader.ledger
         self._hindsight = Hindsight(self._ledger, lambda: site.scan(like=initial))
         self._testimony = Testimony()
@@ -193,13 +194,13 @@ class _Trace:
         """The user's files may be in the state. An interrupt may have struck anywhere, so this
         starts afresh."""
         if on_arrival is not None:
-            reader = Reader(_start(self._launch, ()), self._initial, DataFile(None))
+            reader = Reader(self._start, self._initial, DataFile(None))
             reader.read(lines)
             hindsight = Hindsight(reader.ledger, lambda: self._site.scan(like=self._initial))
             hindsight.retell(reader.places.outside, OutsideWorld(self._launch, on_arrival))
 
 
-def _start(launch: Launch, deny: Collection[Deniable]) -> Start:
+def _start(launch: Launch, limits: Limits, deny: Collection[Deniable]) -> Start:
     with open("/proc/self/status", "rb") as status:
         umask = next(int(line.split()[1], 8) for line in status if line.startswith(b"Umask:"))
     program = launch.program
@@ -214,6 +215,7 @@ def _start(launch: Launch, deny: Collection[Deniable]) -> Start:
         uid=os.geteuid(),
         gid=os.getegid(),
         reflinks_denied="reflink" in deny,
+        output_bytes_max=limits.output_bytes,
     )
 
 

@@ -96,7 +96,7 @@ class Step(Struct):
             pid=task.pid,
             tid=call.tid,
             argv=task.argv,
-            output_size=ledger.output_size,
+            output_size=min(ledger.output_size, ledger.output_bytes_max),
             time_ns=call.time_ns,
         )
         ledger.ops.append(op)
@@ -134,7 +134,7 @@ class Step(Struct):
             mode = mode & 0o1777 | inherits_group
         return Inode(
             kind,
-            stat.S_IMODE(mode),
+            mode & 0o7777,
             task.uid,
             directory.gid if inherits_group else task.gid,
             self.call.time_ns,

@@ -17,6 +17,10 @@ CLONE_FILES = 0x400
 CLONE_THREAD = 0x10000
 
 
+def is_tmpfile(flags: int) -> bool:
+    return flags & os.O_TMPFILE == os.O_TMPFILE
+
+
 class Description(Struct, eq=False):
     """An open file description: what dup and fork share."""
 

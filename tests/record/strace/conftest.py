@@ -1,9 +1,8 @@
 import pytest
 
-from tests.record.strace.support import bench_at
+from tests.record.strace.support import StraceBench
 
 
 @pytest.fixture
 def bench(tmp_path):
-    with bench_at(tmp_path) as made:
-        yield made
+    return StraceBench(tmp_path)

@@ -1,46 +1,26 @@
-import os
 import re
 import sys
 import textwrap
-from contextlib import contextmanager
 
-from sideeye.model.command import Launch
 from sideeye.model.options import Limits
 from sideeye.model.tree import Tree
 from sideeye.record.accounting import account
 from sideeye.record.strace.data_file import DataFile
 from sideeye.record.strace.reader import Reader, Start
 from sideeye.record.strace.recorder import record_with_strace
-from sideeye.record.tracer import record
-from sideeye.state.site import Site
-from sideeye.state.store import Store
+from tests.record.bench import Bench, refusal_of
 from tests.support.needs import need_program
 
-LIMITS = Limits()
 
-
-class Bench:
-    """A state directory, and both recorders ready to run in it."""
-
-    def __init__(self, directory, store):
-        self.directory = directory
-        self.state = directory / "state"
-        self.state.mkdir(exist_ok=True)
-        self.store = store
-        self.site = Site(str(self.state), store, LIMITS)
-        self.initial = None
-
-    def launch(self, program):
-        if self.initial is None:
-            self.initial = self.site.scan()
-        self.site.show(self.initial, stable_order=True)
-        state = str(self.state)
-        program = program if callable(program) else tuple(map(str, program))
-        return Launch(role="operation", program=program, state=state, cwd=state, env=os.environ)
+class StraceBench(Bench):
+    """`record` uses the supervisor; `strace` and `accounted` use strace."""
 
     def strace(self, program, **options):
         need_program("strace")
-        options = {"strace": "strace", "timeout_s": 120, "limits": LIMITS, **options}
+        if self.initial is None:
+            self.initial = self.site.scan()
+        self.site.show(self.initial, stable_order=True)
+        options = {"strace": "strace", "timeout_s": 120, "limits": Limits(), **options}
         launch = self.launch(program)
         return record_with_strace(launch, self.site, self.initial, self.store, **options)
 
@@ -50,27 +30,16 @@ class Bench:
         account(recording, self.site)
         return recording
 
-    def supervised(self, program, **options):
-        launch = self.launch(program)
-        recording = record(
-            launch, self.site, self.initial, self.store, timeout_s=120, limits=LIMITS, **options
-        )
-        assert recording.outcome.succeeded, recording.outcome.stderr
-        return recording
-
-
-@contextmanager
-def bench_at(directory):
-    with Store(str(directory / "store")) as store:
-        yield Bench(directory, store)
+    def refusal(self, program, **options):
+        return refusal_of(self.strace, program, **options)
 
 
 def python(code):
-    return sys.executable, "-IS", "-c", "import os\n" + textwrap.dedent(code)
+    return sys.executable, "-IS", "-c", "import os; os.chdir('state')\n" + textwrap.dedent(code)
 
 
 def shell(code):
-    return "sh", "-ec", code
+    return f"cd state; {code}"
 
 
 def calls(recording):

@@ -149,6 +149,11 @@ def test_a_call_that_may_change_the_state_unseen_is_named(line, named):
     assert [named in gap.message for gap in gaps.values()] == ([True] if named else [])
 
 
+@pytest.mark.parametrize("lines", ['1 mknod("n", 0x7fffffffffffffff, 0) = 0'])
+def test_what_the_fuzzer_found(lines):
+    assert read_log(lines + "\n").ledger.ops
+
+
 SAMPLE = "".join(
     log_lines(f"""
         1 {THREAD}
@@ -169,7 +174,11 @@ SAMPLE = "".join(
 
 
 @settings(max_examples=300, derandomize=True, deadline=None)
-@given(st.lists(st.tuples(st.integers(0, len(SAMPLE)), st.integers(0, 9), st.text("-09x,()\n", max_size=3))))
+@given(
+    st.lists(
+        st.tuples(st.integers(0, len(SAMPLE)), st.integers(0, 9), st.text("-09x,()\n", max_size=3))
+    )
+)
 def test_a_damaged_log_gives_a_gap_or_ops_that_lead_to_its_tree(edits):
     text = SAMPLE
     for at, removed, inserted in edits:

@@ -1,20 +1,16 @@
 import errno
 import os
 import shutil
+import signal
 import threading
 
 import pytest
 
 from sideeye.model.options import Limits
-from sideeye.model.refusal import Reason, Refused
+from sideeye.model.refusal import Reason
 from sideeye.record.accounting import Unaccounted
+from sideeye.record.strace.compare import unsafe_to_trace
 from tests.record.strace.support import calls, python, shell
-
-
-def refusal(bench, program, **options):
-    with pytest.raises(Refused) as caught:
-        bench.strace(program, **options)
-    return caught.value.refusal
 
 
 def content(recording, path):
@@ -70,7 +66,7 @@ def test_offsets_cwd_and_umask_follow_forks_and_an_exec_from_a_thread(bench):
 
 
 def test_links_lead_into_the_state_from_outside_and_through_proc(bench):
-    (bench.directory / "door").symlink_to("state")
+    (bench.top / "door").symlink_to("state")
     recording = bench.accounted(
         python("""
             os.symlink("target", "dangling")
@@ -137,7 +133,7 @@ PASSED = """
     ],
 )
 def test_data_that_strace_cannot_show_stops_the_recorder_but_not_the_oracle(bench, code, named):
-    refused = refusal(bench, python(code))
+    refused = bench.refusal(python(code))
     assert refused.reason is Reason.UNSUPPORTED_SYSCALL_OBSERVED
     assert named in refused.message
     assert " on a" in refused.message
@@ -151,30 +147,30 @@ def test_a_mapping_that_is_only_read_is_recorded(bench):
 
 
 def test_what_is_moved_in_is_recorded_and_reported_if_it_was_the_users(bench):
-    (bench.directory / "inbox").mkdir()
-    (bench.directory / "inbox" / "mail").write_bytes(b"precious")
+    (bench.top / "inbox").mkdir()
+    (bench.top / "inbox" / "mail").write_bytes(b"precious")
     arrivals = []
     recording = bench.accounted(
         shell("mv ../inbox ../moved; mv ../moved box; echo own >../tmp; mv ../tmp own"),
         on_arrival=lambda path, tree, inode: arrivals.append((path, tree.paths(inode))),
     )
     assert (content(recording, b"box/mail"), content(recording, b"own")) == (b"precious", b"own\n")
-    assert arrivals == [(os.fsencode(bench.directory / "inbox"), [b"box"])]
-    assert os.fsencode(bench.directory / "tmp") in recording.outside_changes
+    assert arrivals == [(os.fsencode(bench.top / "inbox"), [b"box"])]
+    assert os.fsencode(bench.top / "tmp") in recording.outside_changes
 
 
 def test_an_arrival_is_reported_even_if_the_run_is_refused(bench):
-    (bench.directory / "mine").write_bytes(b"precious")
+    (bench.top / "mine").write_bytes(b"precious")
     arrivals = []
     program = python(MAPPED + "    os.rename('../mine', 'b'); mmap.mmap(fd, 1)")
-    refusal(bench, program, on_arrival=lambda path, *_: arrivals.append(path))
-    assert arrivals == [os.fsencode(bench.directory / "mine")]
+    bench.refusal(program, on_arrival=lambda path, *_: arrivals.append(path))
+    assert arrivals == [os.fsencode(bench.top / "mine")]
 
 
 @pytest.mark.parametrize("outsider_writes", [True, False])
 def test_the_witness_sees_an_outsiders_write_that_a_recorded_one_covers(bench, outsider_writes):
     (bench.state / "db").write_bytes(b"old")
-    gate = bench.directory / "gate"
+    gate = bench.top / "gate"
     os.mkfifo(gate)
 
     def outsider():
@@ -205,7 +201,7 @@ def test_the_witness_keeps_up_with_more_events_than_its_queue_holds(bench):
 def test_a_leftover_is_named_and_refused_only_if_it_could_still_write(bench):
     [name] = bench.accounted(shell(": >a; sleep 600 &")).outcome.leftovers
     assert not name.startswith("strace")
-    assert refusal(bench, shell("exec 3>a; sleep 600 &")).reason is Reason.STATE_NOT_QUIESCENT
+    assert bench.refusal(shell("exec 3>a; sleep 600 &")).reason is Reason.STATE_NOT_QUIESCENT
 
 
 def test_status_signal_and_timeout_are_the_operations_own(bench):
@@ -231,16 +227,16 @@ def test_denied_calls_fail_and_others_do_not(bench):
 
 @pytest.mark.parametrize(("name", "value"), [("ops", 1), ("recorded_bytes", 3)])
 def test_a_limit_is_named(bench, name, value):
-    refused = refusal(bench, shell("echo four >a"), limits=Limits(**{name: value}))
+    refused = bench.refusal(shell("echo four >a"), limits=Limits(**{name: value}))
     assert refused.reason is Reason.TRACE_TOO_LARGE
     assert f"--limit {name}=" in refused.next_step
 
 
 def test_a_strace_that_is_missing_or_traces_nothing_is_refused(bench):
     program = shell(": >a")
-    assert refusal(bench, program, strace="/nowhere").reason is Reason.ENVIRONMENT
+    assert bench.refusal(program, strace="/nowhere").reason is Reason.ENVIRONMENT
     for each in (program, lambda state: None):
-        refused = refusal(bench, each, strace=shutil.which("true"), as_oracle=True)
+        refused = bench.refusal(each, strace=shutil.which("true"), as_oracle=True)
         assert refused.reason is Reason.ORACLE_SAW_NOTHING
 
 
@@ -250,8 +246,42 @@ def test_a_trace_that_ends_early_is_refused(bench):
         os.kill(tracer(), 9)
         while tracer(): pass
     """)
-    assert refusal(bench, program, as_oracle=True).reason is Reason.TRACE_TRUNCATED
+    assert bench.refusal(program, as_oracle=True).reason is Reason.TRACE_TRUNCATED
 
 
 def test_moving_the_state_itself_is_refused(bench):
-    assert "state directory" in refusal(bench, shell("mv ../state ../x; mv ../x ../state")).message
+    assert "state directory" in bench.refusal(shell("mv ../state ../x; mv ../x ../state")).message
+
+
+@pytest.mark.parametrize(
+    ("script", "unsafe"),
+    [
+        ("mv ../mine a; echo more >>a", True),
+        ("mv ../mine a; rm a", True),
+        ("mv ../mine a; mv a b", False),
+        ("echo own >../tmp; mv ../tmp a; rm a", False),
+    ],
+)
+def test_strace_is_unsafe_if_it_could_not_return_a_users_file(bench, script, unsafe):
+    (bench.top / "mine").write_bytes(b"precious")
+    os.utime(bench.top / "mine", (1, 1))
+    assert bool(unsafe_to_trace(bench.record(shell(script)))) == unsafe
+
+
+def test_an_arrival_is_reported_after_an_interrupt(bench):
+    (bench.top / "mine").write_bytes(b"precious")
+    arrivals = []
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGUSR1, interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            bench.strace(
+                shell(f"mv ../mine a; kill -USR1 {os.getpid()}; sleep 600"),
+                on_arrival=lambda path, *_: arrivals.append(path),
+            )
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert arrivals == [os.fsencode(bench.top / "mine")]
