@@ -136,6 +136,9 @@ class Judging:
     def _operation_runs_in_workers(self) -> bool:
         if self._scheduler or self.recorder.outside_changes:
             return False
+        # The order in which a directory lists, and what a call can do, depend on the filesystem.
+        if os.stat(self._run.state).st_dev != os.stat(self._run.custody.scratch).st_dev:
+            return False
         if self._obstacle_to_workers or operation_habits(self.order).obstacle("", False):
             return False
         assert self._pool is not None

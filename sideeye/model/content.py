@@ -205,11 +205,17 @@ class Content:
     def starts_with(self, prefix: Content) -> bool:
         if prefix.size > self.size:
             return False
-        return all(
-            (mine is not None and theirs is not None and mine.extents == theirs.extents)
-            or _digest(mine) == _digest(theirs)
-            for _, mine, theirs in self.resize(prefix.size).unshared_blocks(prefix)
-        )
+        span = _span(prefix.size)
+        for index, mine, theirs in _unshared(self._root_at(span), prefix._root, span, 0):
+            wanted = prefix.size - index * BLOCK_SIZE
+            if wanted <= 0:
+                break
+            if mine is not None and wanted < BLOCK_SIZE:
+                mine = Block(_splice(mine.extents, wanted, BLOCK_SIZE, None))
+            shared = mine is not None and theirs is not None and mine.extents == theirs.extents
+            if not shared and _digest(mine) != _digest(theirs):
+                return False
+        return True
 
     def first_difference(self, other: Content) -> int | None:
         """The offset of the first byte that differs or that only one of the two has."""
