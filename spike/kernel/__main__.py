@@ -23,7 +23,7 @@ from spike.kernel.trial import Trial, run_trial
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m spike.kernel", description=__doc__)
     parser.add_argument("--filesystem", action="append", choices=FILESYSTEMS)
-    parser.add_argument("--random", type=int, default=200, help="run N random programs")
+    parser.add_argument("--random", type=int, default=400, help="run N random programs")
     parser.add_argument("--first-seed", type=int, default=0)
     arguments = parser.parse_args()
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.random)

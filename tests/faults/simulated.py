@@ -1,7 +1,8 @@
 """The recording that a program of spike.kernel.steps would give, made without running it.
 
-It knows three more steps: `print` writes one byte to stdout, `osync F AT N` is an O_SYNC write,
-and `failsync F` is an fsync that returns EIO. `punch F AT N` and `touch F SECONDS` are plain.
+It knows more steps: `print` writes one byte to stdout, `osync F AT N` is an O_SYNC write,
+`failsync F` is an fsync that returns EIO; and `punch F AT N`, `touch F SECONDS`, `exchange A B`
+and `close F`.
 """
 
 import errno
@@ -60,6 +61,7 @@ class _Simulator:
             (*self._closed, *made),
             new_path,
             errno=error,
+            syscall=self._step.verb,
             output_size=self.printed,
             time_ns=self._clock + len(self.ops) + 1,
         )
@@ -88,6 +90,9 @@ class _Simulator:
     def _put(self, length):
         self._create()
         self._write(0, length)
+        self._close()
+
+    def _close(self):
         self._closed = (effects.Close(self._inode),)
 
     def _append(self, length):

@@ -68,7 +68,7 @@ def test_neighbouring_worlds_stay_close_to_each_other_and_to_the_initial_tree():
     trees = [world.tree for world in PowerLoss(recording, "xfs", False, None).worlds(600)]
     distances = sorted(len(one.edited_inodes(other)) for one, other in pairwise(trees))
     assert distances[len(distances) // 2] <= 4
-    assert all(tree.edited_inodes(recording.initial) is not None for tree in trees)
+    assert max(tree._edits[0] for tree in trees) < 6 * 61
 
 
 def test_tens_of_thousands_of_unsynced_writes_fit_in_little_memory():

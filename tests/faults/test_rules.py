@@ -73,25 +73,28 @@ def test_a_synchronous_write_is_not_atomic_while_under_way():
 
 
 def test_on_ext4_what_follows_closing_an_emptied_file_needs_its_size():
-    def empty_with_flag(filesystem):
-        worlds = explore("put f 100", "put f 100; create flag", filesystem).worlds()
+    def empty_with_flag(filesystem, rewrite="put f 100"):
+        worlds = explore("put f 100", f"{rewrite}; create flag", filesystem).worlds()
         return any(read(w, "f") == b"" and read(w, "flag") is not None for w in worlds)
 
     assert (empty_with_flag("ext4"), empty_with_flag("xfs")) == (False, True)
+    assert empty_with_flag("ext4", "truncate f 0; append f 100; close f")
 
 
 @every_model
 def test_a_directory_is_not_removed_before_its_entries(filesystem):
-    for world in explore("mkdir d; put d/f 100", "rename d/f f; rmdir d", filesystem).worlds():
-        assert OLD in (read(world, "f"), read(world, "d/f"))
+    for world in explore(
+        "mkdir d; mkdir e; put d/f 100", "rename d/f e/f; rmdir d", filesystem
+    ).worlds():
+        assert OLD in (read(world, "e/f"), read(world, "d/f"))
 
 
 @every_model
 def test_directory_renames_never_cut_a_subtree_loose(filesystem):
-    steps = "rename a/x/b b; rename a b/y/a"
-    setup = "mkdir a; mkdir a/x; mkdir a/x/b; mkdir a/x/b/y"
+    steps = "rename a/x/b q/b; rename a q/b/y/a"
+    setup = "mkdir q; mkdir a; mkdir a/x; mkdir a/x/b; mkdir a/x/b/y"
     for world in explore(setup, steps, filesystem).worlds():
-        assert len(list(world.tree.walk())) == 5
+        assert len(list(world.tree.walk())) == 6
 
 
 @every_model
@@ -216,3 +219,39 @@ def test_a_log_can_lose_a_new_synced_file_to_an_unsynced_replacement(filesystem)
 def test_ext4_can_leave_the_size_behind_a_synchronous_overwrite(filesystem):
     left = at_the_end("put f 100", "write f 12288 1; dsync f 50 100", "f", filesystem)
     assert (min(map(len, left)) == 100) == (filesystem in ("posix", "ext4"))
+
+
+@every_model
+def test_one_inodes_unforced_names_stay_in_order(filesystem):
+    worlds = explore(
+        "mkdir a; mkdir b; put a/f 100", "link a/f b/f; unlink a/f", filesystem
+    ).worlds()
+    assert all(OLD in (read(world, "a/f"), read(world, "b/f")) for world in worlds)
+
+
+@every_model
+def test_data_written_after_a_truncation_needs_it(filesystem):
+    assert {
+        data for data in at_the_end("put f 100", "put f 50", "f", filesystem) if len(data) > 50
+    } == {OLD}
+
+
+@every_model
+def test_truncating_upwards_shows_no_bytes_that_were_cut_off(filesystem):
+    left = at_the_end("put f 100", "truncate f 10; truncate f 50", "f", filesystem)
+    assert {data for data in left if len(data) == 50} == {b"A" * 10 + bytes(40)}
+
+
+@every_model
+def test_on_xfs_a_cut_tail_comes_back_when_a_later_block_is_synced(filesystem):
+    left = at_the_end("put f 100", "truncate f 10; dsync f 8192 1", "f", filesystem)
+    assert any(data.startswith(OLD) for data in left) == (filesystem in ("posix", "xfs"))
+
+
+def test_a_synced_file_is_logged_apart_only_until_everything_is_synced():
+    def overtakes(between):
+        steps = f"put t 1; fsync t; {between}; create first; rename t f"
+        worlds = explore("", steps, "btrfs").worlds()
+        return any(read(w, "f") and read(w, "first") is None for w in worlds)
+
+    assert (overtakes(""), overtakes("syncfs")) == (True, False)

@@ -53,9 +53,19 @@ def test_one_lost_write_is_found_among_hundreds():
 
 
 def test_a_finding_that_needs_no_luck_is_not_shrunk_into_a_narrow_one():
-    power_loss = explore("put f 100", "put t 100; rename t f", "ext4")
-    [nothing_kept] = power_loss.worlds(1)
-    assert not power_loss.world(power_loss.shrink(nothing_kept.id, not_durable)).narrow
+    power_loss = explore("put f 1; put g 1", "write f 0 1; write f 0 1; write g 0 1")
+    both = (LostCall(1), LostCall(2))
+
+    def fails(world):
+        return read(world, "g") == b"c" and read(world, "f") != b"b"
+
+    assert power_loss.lost_calls(power_loss.shrink(power_loss.find(4, both), fails)) == both
+
+
+def test_a_synchronous_write_that_survives_whole_is_shown_as_returned():
+    power_loss = explore("put f 1; put g 1", "write f 0 1; dsync g 0 1")
+    found = minima(power_loss, lambda world: read(world, "f") + read(world, "g") == b"Ab")
+    assert found == {(3, (LostCall(1),))}
 
 
 def test_a_tear_stays_only_where_the_failure_needs_it():

@@ -44,12 +44,12 @@ def _take_op(ledger: Ledger, op: Op, strict: bool) -> None:
             add_names(ledger, op.kind, cast("list[NameEffect]", list(run)))
         else:
             for change in run:
-                _take_effect(ledger, change, strict)
+                _take_effect(ledger, op, change, strict)
     if any(isinstance(effect, effects.Sync | effects.FailedSync) for effect in changes):
         ledger.log.syncs.append(ledger.point)
 
 
-def _take_effect(ledger: Ledger, effect: effects.Effect, strict: bool) -> None:
+def _take_effect(ledger: Ledger, op: Op, effect: effects.Effect, strict: bool) -> None:
     match effect:
         case effects.Write():
             inode_units.add_write(ledger, effect)
@@ -57,6 +57,8 @@ def _take_effect(ledger: Ledger, effect: effects.Effect, strict: bool) -> None:
             inode_units.add_punch(ledger, effect)
         case effects.Resize():
             inode_units.add_resize(ledger, effect)
+            # After truncate(2) the next close may be a reader's, which is not recorded.
+            ledger.live[effect.inode].emptied |= effect.size == 0 and op.syscall != "truncate"
         case effects.SetAttributes() | effects.SetTimes():
             inode_units.add_attributes(ledger, effect)
         case effects.Sync():

@@ -68,7 +68,6 @@ def add_resize(ledger: Ledger, resize: Resize) -> None:
         live.cut(number, cuts_from)
     live.last_trunc = [number]
     live.size = live.promised_size = size
-    live.emptied |= size == 0
     live.history.sizes.append(number)
     live.history.stamps.append(number)
     live.unlogged_content.append(number)
