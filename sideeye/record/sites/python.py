@@ -24,8 +24,7 @@ from sideeye.process import linux
 _SIGNALS = range(signal.SIGRTMAX - 15, signal.SIGRTMAX - 7)
 _FRAME = re.compile(r'^  File "(.*)", line ([0-9]+) in (.*)$', re.MULTILINE)
 _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})")
-_OURS = str(Path(__file__).parents[2]) + "/"
-_TEST_RUNNER = re.compile(r"/(?:_pytest|pluggy)/")
+_HOST = re.compile(rf"^{re.escape(str(Path(__file__).parents[2]))}/|/_pytest/|/pluggy/")
 
 # These two run in the user's interpreter, which may be as old as Python 2.
 _REGISTER = """
@@ -87,16 +86,15 @@ class Tracebacks:
             at for other, (file, at) in self._requests.items() if file == path and other > point
         )
         stack = Path(path).read_bytes()[start : min(later, default=None)].decode("ascii", "replace")
-        frames = []
-        for file, line, function in _FRAME.findall(stack):
-            file = _unescaped(file)
+        frames: list[Frame] = []
+        for escaped, line, function in _FRAME.findall(stack):
+            file = _unescaped(escaped)
             if file == __file__:
+                # The operation is a function, and what lies beyond is its host.
+                frames = [frame for frame in frames if not _HOST.search(frame.file)]
                 break
-            if not file.startswith(_OURS) and not _TEST_RUNNER.search(file):
-                file = file if file.startswith("<") else os.path.normpath(os.path.join(cwd, file))
-                frames.append(
-                    Frame(file=decoded(file), line=int(line), function=_unescaped(function))
-                )
+            file = file if file.startswith("<") else os.path.normpath(os.path.join(cwd, file))
+            frames.append(Frame(file=decoded(file), line=int(line), function=_unescaped(function)))
         return tuple(reversed(frames))
 
 

@@ -6,6 +6,7 @@ can be read afterwards, but only if no later call has touched them.
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from functools import cached_property
 
@@ -73,7 +74,7 @@ class Hindsight:
             if index == len(ops):
                 continue
             found = self._real_id(inode)
-            if found is None or inode in self._edits:
+            if found is None or inode in self._edits or self._is_newer(found, ops[index]):
                 raise self._gone(index, "what it brought in from outside the state")
             effects: list[Effect] = []
             for effect in ops[index].effects:
@@ -91,6 +92,11 @@ class Hindsight:
                 if isinstance(effect, _Edit) and effect.inode in self._ledger.incomplete:
                     edits.setdefault(effect.inode, []).append((index, effect))
         return edits
+
+    def _is_newer(self, found: InodeId, arrival: Op) -> bool:
+        """It may have been written through a name outside that the trace does not connect to it."""
+        below = self.real.walk(self.real.paths(found)[0])
+        return any(arrival.time_ns < node.mtime_ns <= time.time_ns() for _, _, node in below)
 
     def _real_id(self, inode: InodeId) -> InodeId | None:
         paths = self._ledger.tree.paths(inode)

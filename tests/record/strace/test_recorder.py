@@ -159,6 +159,18 @@ def test_what_is_moved_in_is_recorded_and_reported_if_it_was_the_users(bench):
     assert os.fsencode(bench.top / "tmp") in recording.outside_changes
 
 
+def test_an_arrival_that_is_then_written_through_another_name_is_refused(bench):
+    (bench.top / "mine").write_bytes(b"precious")
+    os.link(bench.top / "mine", bench.top / "twin")
+    program = python("""
+        import time
+        os.rename("../mine", "a")
+        moved_ns = time.time_ns()
+        while os.stat("a").st_mtime_ns <= moved_ns: os.truncate("../twin", 1)
+    """)
+    assert "from outside the state" in bench.refusal(program).message
+
+
 def test_an_arrival_is_reported_even_if_the_run_is_refused(bench):
     (bench.top / "mine").write_bytes(b"precious")
     arrivals = []
