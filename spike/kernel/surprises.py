@@ -20,6 +20,7 @@ SURPRISES = tuple(
         "truncate d/f 50; flush d/f 0 1",
         # ext4 does not write the inode for the sync of a block that is already on disk.
         "write f 12288 1; dsync f 50 100",
+        "rename g f; append f 4096; dsync f 0 8192",
         # Any close uses up its allocation on close, a reader's too.
         "truncate f 0; fdatasync f; write f 12288 4096; put e/f 5000",
     )

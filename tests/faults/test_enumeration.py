@@ -63,6 +63,12 @@ def test_a_mapping_that_is_never_synced_leaves_room_for_the_real_data():
     assert {world.output_size for world in worlds} == set(range(41))
 
 
+def test_what_was_never_synced_of_a_removed_file_stops_counting():
+    power_loss = explore("", "put j 1; chmod j 600; fdatasync j; unlink j; fsync .; print; " * 100)
+    assert len(list(power_loss.worlds(2000))) < 2000
+    assert power_loss.skipped == 0
+
+
 def test_neighbouring_worlds_stay_close_to_each_other_and_to_the_initial_tree():
     recording = simulate("", "; ".join(f"put f{n} 1" for n in range(60)))
     trees = [world.tree for world in PowerLoss(recording, "xfs", False, None).worlds(600)]

@@ -42,6 +42,7 @@ def test_fdatasync_leaves_the_mode_except_on_btrfs(filesystem):
 def test_fdatasync_forces_a_rename_only_before_a_size_change():
     assert None in at_the_end("put t 100", "rename t f; write f 0 1; fdatasync f", "f")
     assert None not in at_the_end("put t 100", "rename t f; append f 1; fdatasync f", "f")
+    assert None in at_the_end("put t 4096", "rename t f; append f 1; dsync f 0 1", "f")
 
 
 @every_model

@@ -15,7 +15,8 @@ from sideeye.faults.power_loss.rounds import in_rounds, spread
 from sideeye.faults.power_loss.rules import SECTOR_BYTES
 from sideeye.faults.power_loss.signature import signature
 from sideeye.faults.power_loss.space import Cut, Space, Stripped
-from sideeye.faults.power_loss.units import Data, Grow, Name, Order
+from sideeye.faults.power_loss.units import NEVER, Data, Grow, InodeUnit, Name, Order
+from sideeye.model.tree import InodeId
 
 FAMILIES = (
     "forced only",
@@ -68,6 +69,7 @@ class Families:
         self._signatures = [
             numbered.setdefault(signature(op), len(numbered)) for op in recording.ops
         ]
+        self._gone_at = _removals_forced_at(space)
         self._calls: list[_Subject] = []
         self._units: list[_Subject] = []
         for point in range(1, recording.end):
@@ -126,10 +128,12 @@ class Families:
         first, kind = bisect_left(self._points, point), self._signatures[point - 1]
         last = first
         for number in numbers:
-            forced_at = self._log.units[number].forced_at
-            until = min(bisect_left(self._points, forced_at), len(self._points) - 1)
-            lane = type(self._log.units[number]).__name__
-            self._units.append(_Subject(number, first, until, kind, lane))
+            unit = self._log.units[number]
+            settled_at = unit.forced_at
+            if isinstance(unit, InodeUnit):
+                settled_at = min(settled_at, max(point, self._gone_at.get(unit.inode, NEVER)))
+            until = min(bisect_left(self._points, settled_at), len(self._points) - 1)
+            self._units.append(_Subject(number, first, until, kind, type(unit).__name__))
             last = max(last, until)
         self._calls.append(self._units[-len(numbers)]._replace(last=last))
 
@@ -267,6 +271,23 @@ class Families:
     def _points_between(self, first: int, last: int) -> Iterator[int]:
         """The last comes first: there the most has been promised."""
         return (self._points[last - back] for back in spread(last - first + 1))
+
+
+def _removals_forced_at(space: Space) -> dict[InodeId, int]:
+    """The sync after which an inode has a name in no world, so that its units no longer matter.
+
+    Otherwise a journal's unsynced chown would stay losable through every later transaction.
+    """
+    log, final, gone_at = space.log, space.recording.final, dict[InodeId, int]()
+    for entry, chain in log.entries.items():
+        holder = log.histories[entry[0]].base.entries.get(entry[1])
+        for number in chain:
+            unit = log.units[number]
+            assert isinstance(unit, Name)
+            if holder is not None and not final[holder].links:
+                gone_at[holder] = max(gone_at.get(holder, 0), unit.forced_at)
+            holder = dict(unit.changes)[entry]
+    return gone_at
 
 
 def _forced_only_group(points: list[int]) -> Group:

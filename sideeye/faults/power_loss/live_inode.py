@@ -19,6 +19,8 @@ class LiveInode:
         self.promised_size = self.size
         """The least size that the next sync of any range leaves on disk."""
         self.last_trunc: list[int] = []
+        self.last_synced_size = 0
+        """The number of the last GROW or TRUNC that a sync of this file forced."""
         self.emptied = False
         """Truncated to zero and not closed since."""
         self.unsynced_data: dict[int, int] = {}

@@ -30,7 +30,7 @@ def apply_sync(ledger: Ledger, sync: Sync, strict: bool) -> None:
         _force(ledger, live.history.attrs[-1:])
     if not strict:
         _force(ledger, live.creation)
-        _force_names(ledger, live, before=NEVER if whole else max(live.history.sizes[-1:] or [0]))
+        _force_names(ledger, live, before=NEVER if whole else live.last_synced_size)
     _log(ledger, live.unlogged_meta)
     _log(ledger, live.unlogged_content)
     ledger.synced.add(sync.inode)
@@ -107,11 +107,13 @@ def _cover(ledger: Ledger, inode: InodeId, end: int) -> None:
 
 
 def _force_blocks(ledger: Ledger, live: LiveInode, blocks: Iterable[int]) -> None:
+    sizes = live.last_trunc[:]
     for block in blocks:
-        _force(ledger, live.unsynced_grows.pop(block, ()))
+        sizes += live.unsynced_grows.pop(block, ())
         if block in live.unsynced_data:
             _force(ledger, [live.unsynced_data.pop(block)])
-    _force(ledger, live.last_trunc)
+    _force(ledger, sizes)
+    live.last_synced_size = max([live.last_synced_size, *sizes])
     if not live.unsynced_data:
         live.oldest_unsynced = None
 
