@@ -6,10 +6,12 @@ from __future__ import annotations
 import os
 import select
 import stat
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
 import anyio
+from anyio.abc import TaskGroup
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import types
 from mcp.server.lowlevel import Server
@@ -31,28 +33,29 @@ class Transport:
             os.dup2(null.fileno(), 0)
         os.dup2(2, 1)
         self._writing = anyio.Lock()
-        self._unanswered: set[object] = set()
+        self._unanswered: set[str] = set()
         self._answered = anyio.Event()
 
     async def serve(self, server: Server[Any]) -> None:
         """Until the input has ended and all of it is answered, or nobody reads the answers."""
         async with anyio.create_task_group() as tasks:
-            inboxes = []
-            for _ in ("for requests after `initialize`", "for requests that carry their version"):
-                inbox, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
-                outgoing, outbox = anyio.create_memory_object_stream[SessionMessage]()
-                options = server.create_initialization_options()
-                tasks.start_soon(server.run, incoming, outgoing, options)
-                tasks.start_soon(self._relay, outbox)
-                inboxes.append(inbox)
             tasks.start_soon(self._watch_reader, tasks.cancel_scope)
-            await self._read(*inboxes)
+            await self._read(self._connect(server, tasks), self._connect(server, tasks))
             while self._unanswered:
                 self._answered = anyio.Event()
                 await self._answered.wait()
             tasks.cancel_scope.cancel()
 
+    def _connect(self, server: Server[Any], tasks: TaskGroup) -> _Inbox:
+        inbox, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        outgoing, outbox = anyio.create_memory_object_stream[SessionMessage]()
+        tasks.start_soon(server.run, incoming, outgoing, server.create_initialization_options())
+        tasks.start_soon(self._relay, outbox)
+        return inbox
+
     async def _read(self, handshake: _Inbox, enveloped: _Inbox) -> None:
+        """Requests that follow `initialize` and those that carry their version have a connection
+        each, so a mistake of one kind does not shut out the other."""
         cutter, ended = LineCutter(), False
         while not ended:
             await _ready(anyio.wait_readable, self._input)
@@ -61,7 +64,7 @@ class Transport:
             for line in cutter.feed(data):
                 message = await self._parse(line)
                 if isinstance(message, types.JSONRPCRequest):
-                    self._unanswered.add(message.id)
+                    self._unanswered.add(str(message.id))
                     inbox = enveloped if _has_envelope(message) else handshake
                     await inbox.send(SessionMessage(message))
                 elif isinstance(message, types.JSONRPCNotification):
@@ -94,15 +97,14 @@ class Transport:
             await self._write(types.JSONRPCError(jsonrpc="2.0", id=skim.id, error=error))
 
     def _note_cancellation(self, message: types.JSONRPCNotification) -> None:
-        request_id = (message.params or {}).get("requestId")
-        if message.method == "notifications/cancelled" and isinstance(request_id, int | str):
-            self._unanswered.discard(request_id)
+        if message.method == "notifications/cancelled":
+            self._unanswered.discard(str((message.params or {}).get("requestId")))
 
     async def _relay(self, outbox: MemoryObjectReceiveStream[SessionMessage]) -> None:
         async for item in outbox:
             await self._write(item.message)
             if isinstance(item.message, types.JSONRPCResponse | types.JSONRPCError):
-                self._unanswered.discard(item.message.id)
+                self._unanswered.discard(str(item.message.id))
                 self._answered.set()
 
     async def _write(self, message: types.JSONRPCMessage) -> None:
@@ -122,7 +124,7 @@ class Transport:
             serving.cancel()
 
 
-async def _ready(wait: Any, fd: int) -> None:
+async def _ready(wait: Callable[[int], Awaitable[None]], fd: int) -> None:
     # epoll refuses regular files and /dev/null, which are always ready.
     await anyio.lowlevel.checkpoint()
     with suppress(PermissionError):

@@ -75,7 +75,8 @@ def test_shards_of_a_recording_merge_into_one_verdict(tmp_path):
     for k in (1, 2):
         shard = ("--shard", f"{k}/2", "--json", f"{k}.json")
         sideeye("explore", "--recording", "run.recording", *shard, cwd=tmp_path)
-    assert sideeye("merge", "1.json", "2.json", "--json", "all.json", cwd=tmp_path).returncode == 1
+    outputs = ("--json", "all.json", "--html", "all.html")
+    assert sideeye("merge", "1.json", "2.json", *outputs, cwd=tmp_path).returncode == 1
     assert read_json(tmp_path / "all.json")["earliest"]["subject"] == "f"
     assert sideeye("merge", "1.json", "1.json", cwd=tmp_path).returncode in (2, 3)
     run = sideeye("merge", "1.json", "missing.json", cwd=tmp_path)
@@ -83,7 +84,7 @@ def test_shards_of_a_recording_merge_into_one_verdict(tmp_path):
 
 
 def test_a_flag_changes_one_key_of_a_recording_s_define(tmp_path):
-    write_config(tmp_path, IN_PLACE, check=["grep", "-Eqv", "^(old|new|)$", "/dev/null"])
+    write_config(tmp_path, IN_PLACE, check=["false"])
     assert sideeye("record", "-o", "run.recording", cwd=tmp_path).returncode == 0
     (tmp_path / "lenient.sh").write_text('case "$(cat state/f)" in old|new|"") ;; *) exit 1; esac')
     flags = ("--recording", "run.recording", "--no-builtin", "--check", "sh lenient.sh")

@@ -187,6 +187,13 @@ def test_a_broken_stdout_keeps_the_verdict(tmp_path, stdout):
     assert (run.returncode, read_json(tmp_path / "r.json")["verdict"]) == (0, "PASS")
 
 
+def test_no_file_takes_the_place_of_a_closed_stdout(tmp_path):
+    opens_a_log = "os.close(1); dispatch.dispatch = lambda _: os.open('log', os.O_CREAT) == 1"
+    sabotage = f"import os; from sideeye.cli import dispatch; {opens_a_log}"
+    assert run_after(sabotage, tmp_path).returncode == 0
+    assert (tmp_path / "log").exists()
+
+
 def test_github_gets_annotations_and_a_summary_but_no_commands_from_the_program(tmp_path):
     check = ["sh", "-c", "grep -Eq 'old|new' state/f || { echo '##[error]forged'; exit 1; }"]
     write_config(tmp_path, IN_PLACE, check=check)
