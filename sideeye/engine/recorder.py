@@ -23,6 +23,7 @@ from sideeye.record.tracer import record
 RECORDINGS_ENOUGH = 2
 RECORDINGS_BEFORE_A_PASS = 8
 _RECORDING_BUDGET_S = 30.0
+_STRACE_RETRIES = 3
 
 
 class Recorder:
@@ -61,6 +62,8 @@ class Recorder:
     def record(self) -> tuple[Recording, bool]:
         """A verified recording, and whether its order is new."""
         self._run.progress("recording", self.count)
+        if self._run.options.recorder == "strace" and not self.count:
+            _require_safe_for_strace(self._run)
         started = time.monotonic()
         recording = record_once(self._run)
         self._seconds += time.monotonic() - started
@@ -99,16 +102,7 @@ def record_once(run: Run) -> Recording:
         if run.options.recorder == "strace":
             recording = _record_with_strace(run, run.options.oracle or "strace", as_oracle=False)
         else:
-            recording = record(
-                run.launch("operation"),
-                run.site,
-                run.initial,
-                run.store,
-                timeout_s=run.options.operation_timeout_s,
-                limits=run.limits,
-                deny=run.options.deny,
-                on_arrival=run.custody.note_arrival,
-            )
+            recording = _record_with_supervisor(run)
         _require_expected_end(run, recording)
         account(recording, run.site)
     _require_marker(run, recording)
@@ -128,10 +122,16 @@ def keeping_unaccounted(run: Run) -> Iterator[None]:
 
 
 def consult_strace(run: Run, recorder: Recorder, orders: list[Recording]) -> None:
+    run.notes.set(oracle=f"{run.notes.report().oracle}; {_strace_opinion(run, recorder, orders)}")
+
+
+def _strace_opinion(run: Run, recorder: Recorder, orders: list[Recording]) -> str:
     """The third oracle. A difference counts only if the operation otherwise repeats itself."""
-    from sideeye.record.strace.compare import compare
+    from sideeye.record.strace.compare import compare, unsafe_to_trace
 
     assert run.options.oracle
+    if danger := next(filter(None, map(unsafe_to_trace, orders)), None):
+        return f"strace was not compared, because {danger}"
     candidates = list(orders)
     while True:
         run.progress("strace oracle")
@@ -140,17 +140,51 @@ def consult_strace(run: Run, recorder: Recorder, orders: list[Recording]) -> Non
             theirs = _record_with_strace(run, run.options.oracle, as_oracle=True)
         best = min((compare(ours, theirs) for ours in candidates), key=lambda c: bool(c.refusal))
         if best.refusal is None:
-            left_out = f" ({best.not_compared})" if best.not_compared else ""
-            text = f"strace saw the same {counted(best.agreed, 'op')}{left_out}"
-            run.notes.set(oracle_operations_agreed=best.agreed)
             break
         if recorder.distinct_orders > 1 or any(compare(orders[0], r).refusal for r in candidates):
-            text = "strace was not compared, because the operation's calls vary between runs"
-            break
-        if len(candidates) > 3:
+            return "strace was not compared, because the operation's calls vary between runs"
+        if len(candidates) > _STRACE_RETRIES:
             raise Refused(best.refusal)
         candidates.append(record_once(run))
-    run.notes.set(oracle=f"{run.notes.report().oracle}; {text}")
+    run.notes.set(oracle_operations_agreed=best.agreed)
+    if not best.agreed:
+        return f"strace was not compared ({best.not_compared or 'no op that it compares'})"
+    left_out = f" (not compared: {best.not_compared})" if best.not_compared else ""
+    return f"strace saw the same {counted(best.agreed, 'op')}{left_out}"
+
+
+def _require_safe_for_strace(run: Run) -> None:
+    """Only the supervisor can save a file as it is moved in, so it goes first."""
+    from sideeye.record.strace.compare import unsafe_to_trace
+
+    try:
+        with keeping_unaccounted(run):
+            run.site.show(run.initial, stable_order=True)
+            danger = unsafe_to_trace(_record_with_supervisor(run))
+    except Refused as refused:
+        # strace reads some calls that the supervisor refuses, and refuses the others itself.
+        if refused.refusal.reason is not Reason.UNSUPPORTED_SYSCALL_OBSERVED:
+            raise
+        danger = None
+    if danger:
+        raise refuse(
+            Reason.UNSUPPORTED_SYSCALL_OBSERVED,
+            f"{danger}, so under strace that file could not be returned",
+            "use the default recorder",
+        )
+
+
+def _record_with_supervisor(run: Run) -> Recording:
+    return record(
+        run.launch("operation"),
+        run.site,
+        run.initial,
+        run.store,
+        timeout_s=run.options.operation_timeout_s,
+        limits=run.limits,
+        deny=run.options.deny,
+        on_arrival=run.custody.note_arrival,
+    )
 
 
 def _record_with_strace(run: Run, strace: str, *, as_oracle: bool) -> Recording:

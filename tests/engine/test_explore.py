@@ -7,6 +7,7 @@ import pytest
 import sideeye
 from sideeye import Limits
 from tests.engine.project import BY_RENAME, IN_PLACE, OLD_OR_NEW, appends, outcome, python, shell
+from tests.support.needs import need_program
 
 
 def test_the_public_api_is_small():
@@ -205,3 +206,17 @@ def test_a_failure_stands_when_its_case_cannot_be_saved(project):
     report = project.explore(IN_PLACE, setup="echo old > f; : > ../.sideeye/cases")
     assert (outcome(report), report.case, report.replay) == ("FAIL", "(not saved)", "-")
     assert any("cannot save the case" in warning for warning in report.warnings)
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [({"oracle": "strace"}, "PASS"), ({"recorder": "strace"}, "unsupported_syscall_observed")],
+)
+def test_strace_never_runs_where_it_would_lose_a_file_moved_in(project, keys, expected):
+    need_program("strace")
+    incoming = project.directory / "incoming"
+    incoming.write_text("mine\n")
+    report = project.explore(f"mv {incoming} g; rm g; {BY_RENAME}", **keys)
+    assert (outcome(report), report.oracle_operations_agreed) == (expected, None)
+    assert incoming.read_text() == "mine\n"
+    assert outcome(project.explore(BY_RENAME, **keys)) == "PASS"
