@@ -18,6 +18,8 @@ SURPRISES = tuple(
         # xfs writes the zeros after a new end of file like other data.
         "truncate g 50; dsync g 12288 100",
         "truncate d/f 50; flush d/f 0 1",
+        # It records a size at the end of the block that it wrote back.
+        "write f 6000 5000; dsync f 0 1",
         # ext4 does not write the inode for the sync of a block that is already on disk.
         "write f 12288 1; dsync f 50 100",
         "rename g f; append f 4096; dsync f 0 8192",

@@ -256,3 +256,9 @@ def test_a_synced_file_is_logged_apart_only_until_everything_is_synced():
         return any(read(w, "f") and read(w, "first") is None for w in worlds)
 
     assert (overtakes(""), overtakes("syncfs")) == (True, False)
+
+
+def test_a_write_beyond_the_last_block_can_leave_the_size_at_that_blocks_end():
+    program = ("put f 100", "write f 6000 1", "f")
+    rounded = [OLD + bytes(3996) in at_the_end(*program, model) for model in MODELS]
+    assert rounded == [True, False, True, False]

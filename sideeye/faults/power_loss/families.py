@@ -33,8 +33,8 @@ class Candidate(NamedTuple):
     """Sorted, candidates come family by family, and neighbours differ little."""
 
     family: int
-    variant: int
     point: int
+    variant: int
     lane: str
     """The kind of unit in question: losing a NAME may take much along, and DATA next to nothing."""
     subject: int
@@ -91,7 +91,7 @@ class Families:
         return in_rounds(in_rounds(self._groups))
 
     def cut(self, candidate: Candidate) -> Cut:
-        family, variant, point, _, number, detail = candidate
+        family, point, variant, _, number, detail = candidate
         if family == 0:
             return Cut()
         call_start, call_stop = self._call_range(number)
@@ -216,7 +216,7 @@ class Families:
         def at_its_points(subject: _Subject) -> Group:
             for point in self._points_between(subject.first, subject.last):
                 yield Candidate(
-                    family, variant, point, subject.lane, subject.number, detail(subject.number)
+                    family, point, variant, subject.lane, subject.number, detail(subject.number)
                 )
 
         return (in_rounds(map(at_its_points, self._by_promise(group))) for group in groups.values())
@@ -291,8 +291,8 @@ def _removals_forced_at(space: Space) -> dict[InodeId, int]:
 
 
 def _forced_only_group(points: list[int]) -> Group:
-    return (Candidate(0, 0, points[index], "", 0) for index in spread(len(points)))
+    return (Candidate(0, points[index], 0, "", 0) for index in spread(len(points)))
 
 
 def _pair_group(lost: _Subject, kept: _Subject, points: Iterable[int]) -> Group:
-    return (Candidate(3, 0, point, lost.lane, kept.number, lost.number) for point in points)
+    return (Candidate(3, point, 0, lost.lane, kept.number, lost.number) for point in points)

@@ -16,6 +16,12 @@ NO_BLOCK = -1
 def add_write(ledger: Ledger, write: Write) -> None:
     live, end = ledger.inode(write.inode), write.offset + write.length
     old_size, older_data = live.size, live.oldest_unsynced
+    if (
+        old_size % BLOCK_BYTES
+        and write.length
+        and write.offset // BLOCK_BYTES > old_size // BLOCK_BYTES
+    ):
+        _round_up(ledger, write.inode)
     for block in blocks_of(write.offset, end):
         number = _add_data(ledger, write, block, end)
         size = min(end, (block + 1) * BLOCK_BYTES)
@@ -88,6 +94,18 @@ def add_attributes(ledger: Ledger, effect: SetAttributes | SetTimes) -> None:
     live.unlogged_meta.append(number)
     if unit.mtime_ns is not None:
         history.stamps.append(number)
+
+
+def _round_up(ledger: Ledger, inode: InodeId) -> None:
+    """After a write beyond the last block, writing that block back records a size at its end.
+
+    ext4 does so only for a block that it has yet to allocate.
+    """
+    live, rules = ledger.live[inode], ledger.rules
+    block = live.size // BLOCK_BYTES
+    data = live.unsynced_data.get(block)
+    if not rules.copy_on_write and (data is not None or not rules.auto_da_alloc):
+        add_grow(ledger, inode, (block + 1) * BLOCK_BYTES, NO_BLOCK, data)
 
 
 def _add_data(ledger: Ledger, effect: Write | Punch, block: int, end: int) -> int:

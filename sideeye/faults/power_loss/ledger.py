@@ -74,7 +74,8 @@ class Ledger:
     def start_writeback(self, live: LiveInode, point: int) -> None:
         """auto_da_alloc: the blocks are allocated now, but nothing waits for their data."""
         for grow in live.delayed_grows:
-            if isinstance(self.units[grow - 1], Data):
+            before = self.units[grow - 1]
+            if isinstance(before, Data) and before.point == self.units[grow].point:
                 self.log.writeback_at[grow - 1] = point
         self._grows_before_next_meta += live.delayed_grows
         live.delayed_grows = []
