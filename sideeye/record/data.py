@@ -30,7 +30,7 @@ class Data:
 
 @contextmanager
 def run_files(store: Store) -> Iterator[tuple[int, Data]]:
-    """The journal's descriptor, and the data. Data that is not handed to the store is gone after."""
+    """The journal's descriptor, and the data. Only data handed to the store outlasts them."""
     with ExitStack() as stack:
         journal_fd = _create(stack, os.path.join(store.directory, fresh_name("journal-")))
         path = os.path.join(store.directory, fresh_name("data-"))

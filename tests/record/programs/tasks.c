@@ -30,8 +30,8 @@ static void *make_directories(void *unused)
 
 static void *seek_about(void *unused)
 {
-    for (long i = 0; !finished; i++)
-        lseek(fd, i % 50 * 7 + 1000 * (i % 2), SEEK_SET);
+    for (long i = 0;; i++, finished = 1)
+        lseek(fd, i % 500 * 100, SEEK_SET), sched_yield();
     return unused;
 }
 
@@ -115,8 +115,9 @@ int main(int argc, char **argv)
         run_four(make_directories);
     } else if (SCENE("seeker")) {
         start(seek_about, NULL);
-        for (int i = 0; i < 3; i++)
-            append_lines("line\n");
+        while (!finished) {}
+        for (int i = 0; i < 300; i++)
+            CHECK(writev(fd, &(struct iovec){&i, 2}, 1) == 2);
     } else if (SCENE("splice")) {
         pipe(ends);
         pthread_t thread = start(splice_from_pipe, NULL);
