@@ -37,6 +37,8 @@ struct sideeye_options {
     /* For files that end with the run. */
     const char *scratch;
 
+    /* From sideeye_open_witness(), with no watches. The run leaves it with none. */
+    int witness_fd;
     int journal_fd;
     int data_fd;
     /* Gets a byte whenever the journal has grown. */
@@ -47,6 +49,9 @@ struct sideeye_options {
     int output_fd;
     int forward_fd;
 };
+
+/* In the host: an inotify descriptor, or minus an errno. */
+int sideeye_open_witness(void);
 
 /* In the supervisor: tie it to its parent's life and prepare for tracing. Returns an errno. */
 int sideeye_become_supervisor(int parent);

@@ -393,6 +393,7 @@ int sideeye_supervise(const struct sideeye_options *given, int child, int releas
     if (why_ended != END_KILLED)
         op_of_stores(NULL);
     witness_drain(false);
+    witness_stop();
     if (why_ended == END_KILLED)
         stores_undo();
     output_drain();

@@ -219,6 +219,7 @@ void shadow_punch(int64_t id, int64_t offset, int64_t length);
 
 /* witness.c */
 void witness_start(void);
+void witness_stop(void);
 void witness_watch(const char *path, int64_t id);
 void witness_unwatch(int64_t id);
 void witness_drain(bool in_flight);

@@ -7,9 +7,16 @@
 static const uint32_t EVENTS = IN_MODIFY | IN_CREATE | IN_DELETE | IN_MOVE | IN_CLOSE_WRITE;
 
 static int inotify = -1;
-/* The directory's id for each watch. The kernel numbers watches upwards from 1. */
+/* The directory's id for each watch from this run's first. The kernel counts upwards. */
 static int64_t *directories;
-static int capacity;
+static int first_watch, watch_count, capacity;
+static char buffer[1 << 16] __attribute__((aligned(__alignof__(struct inotify_event))));
+
+int sideeye_open_witness(void)
+{
+    int fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    return fd < 0 ? -errno : fd;
+}
 
 static void note_absence(void)
 {
@@ -25,30 +32,44 @@ void witness_watch(const char *path, int64_t id)
     if (inotify < 0)
         return;
     int watch = inotify_add_watch(inotify, path, EVENTS | IN_EXCL_UNLINK | IN_ONLYDIR);
-    if (watch < 0) {
+    if (!watch_count)
+        first_watch = watch;
+    int index = watch - first_watch;
+    if (watch < 0 || index < 0) {
         note_absence();
         return;
     }
-    if (watch >= capacity) {
-        directories = resized(directories, 2 * (size_t)watch * sizeof *directories);
-        while (capacity < 2 * watch)
-            directories[capacity++] = NO_ID;
+    if (index >= capacity) {
+        capacity = 2 * index + 64;
+        directories = resized(directories, (size_t)capacity * sizeof *directories);
     }
-    directories[watch] = id;
+    while (watch_count <= index)
+        directories[watch_count++] = NO_ID;
+    directories[index] = id;
 }
 
 void witness_unwatch(int64_t id)
 {
-    for (int watch = 0; watch < capacity; watch++) {
-        if (directories[watch] == id)
-            inotify_rm_watch(inotify, watch);
+    for (int index = 0; index < watch_count; index++) {
+        if (directories[index] == id)
+            inotify_rm_watch(inotify, first_watch + index);
     }
+}
+
+/* What is queued by then must not reach the next run, least of all an overflow. */
+void witness_stop(void)
+{
+    for (int index = 0; index < watch_count; index++)
+        inotify_rm_watch(inotify, first_watch + index);
+    while (inotify >= 0 && read(inotify, buffer, sizeof buffer) > 0) {}
 }
 
 void witness_start(void)
 {
     const char *path = options->directories;
-    if (options->directory_count && (inotify = inotify_init1(IN_NONBLOCK)) < 0)
+    inotify = options->witness_fd;
+    errno = -inotify;
+    if (options->directory_count && inotify < 0)
         note_absence();
     for (int64_t i = 0; i < options->directory_count; i++, path += strlen(path) + 1) {
         struct stat status;
@@ -64,13 +85,12 @@ static void journal_event(const struct inotify_event *event, bool in_flight)
     if (event->mask & IN_Q_OVERFLOW)
         RECORD(R_NOTE, NUMBER(NOTE_WITNESS_OVERFLOW), NUMBER(0), NUMBER(0));
     else if ((event->mask & EVENTS) && event->len)
-        RECORD(R_EVENT, NUMBER(directories[event->wd]), NAME(event->name),
+        RECORD(R_EVENT, NUMBER(directories[event->wd - first_watch]), NAME(event->name),
                NUMBER(event->mask & EVENTS), FLAG(in_flight));
 }
 
 void witness_drain(bool in_flight)
 {
-    static char buffer[1 << 16] __attribute__((aligned(__alignof__(struct inotify_event))));
     const ssize_t nearly_full = sizeof buffer - sizeof(struct inotify_event) - NAME_MAX - 1;
     for (ssize_t size = nearly_full; inotify >= 0 && size >= nearly_full;) {
         size = read(inotify, buffer, sizeof buffer);

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from array import array
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -40,6 +41,7 @@ class Orders(Struct, frozen=True, kw_only=True):
 
 
 class Descriptors(Struct, frozen=True, kw_only=True):
+    witness_fd: int
     journal_fd: int
     data_fd: int
     doorbell_fd: int
@@ -52,15 +54,7 @@ class Supervisor:
     """Made in the host. Its methods are for forked children, and raise OSError."""
 
     def __init__(self, orders: Orders, descriptors: Descriptors) -> None:
-        try:
-            from sideeye.native._supervisor import ffi, lib
-        except ImportError as error:
-            raise refuse(
-                Reason.ENVIRONMENT,
-                f"sideeye's C extension cannot be loaded: {error}",
-                "install sideeye again, with a C compiler and Python's headers present",
-            ) from error
-        self._lib = lib
+        ffi, self._lib = _extension()
         state, injection = orders.state, orders.injection or Injection(point=0, errno=0)
         pauses = sorted(point for point in orders.pause_at if 0 < point <= _INT64_MAX)
         # C holds pointers into these, so they must live as long as the options do.
@@ -99,6 +93,23 @@ class Supervisor:
 
     def supervise(self, child: int, release_fd: int) -> None:
         _check(self._lib.sideeye_supervise(self._options, child, release_fd))
+
+
+def open_witness() -> int:
+    """An inotify descriptor, or minus an errno."""
+    return int(_extension()[1].sideeye_open_witness())
+
+
+def _extension() -> tuple[Any, Any]:
+    try:
+        from sideeye.native._supervisor import ffi, lib
+    except ImportError as error:
+        raise refuse(
+            Reason.ENVIRONMENT,
+            f"sideeye's C extension cannot be loaded: {error}",
+            "install sideeye again, with a C compiler and Python's headers present",
+        ) from error
+    return ffi, lib
 
 
 def _check(error: int) -> None:

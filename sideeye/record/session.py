@@ -32,9 +32,11 @@ class Session:
     The journal is a file rather than a pipe, so that it can be read again after an interrupt.
     """
 
-    def __init__(self, launch: Launch, orders: Orders, journal_fd: int, data_fd: int) -> None:
+    def __init__(
+        self, launch: Launch, orders: Orders, journal_fd: int, data_fd: int, witness_fd: int = -1
+    ) -> None:
         self._launch, self._orders = launch, orders
-        self._journal_fd, self._data_fd = journal_fd, data_fd
+        self._journal_fd, self._data_fd, self._witness_fd = journal_fd, data_fd, witness_fd
         self._resources = ExitStack()
         self._pid: int | None = None
         self._status: int | None = None
@@ -128,6 +130,7 @@ class Session:
         for fd in (self._doorbell_fd, doorbell_fd, self._failure_fd):
             os.set_blocking(fd, False)
         descriptors = Descriptors(
+            witness_fd=self._witness_fd,
             journal_fd=self._journal_fd,
             data_fd=self._data_fd,
             doorbell_fd=doorbell_fd,

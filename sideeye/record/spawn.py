@@ -64,7 +64,8 @@ def _become_command(
     step, launch = _START_STEP, replace(child.launch, env=_without_leak_checks(child.launch.env))
     try:
         for fd in unwanted_fds:
-            os.close(fd)
+            if fd >= 0:
+                os.close(fd)
         # A group of its own, so that `kill 0` in a script misses the supervisor.
         os.setpgid(0, 0)
         stdin = os.open(launch.stdin or os.devnull, os.O_RDONLY | os.O_NOCTTY)

@@ -24,6 +24,7 @@ from sideeye.native.supervisor import Orders, State
 from sideeye.record import refusals
 from sideeye.record.accounting import unaccounted
 from sideeye.record.data import run_files
+from sideeye.record.inotify import witness_for
 from sideeye.record.outside import OnArrival
 from sideeye.record.session import GRACE_S, JournalReader, Session
 from sideeye.record.transcript import Handlers, Transcript
@@ -68,7 +69,7 @@ def record(
     site.disturbed()
     began_ns, told = file_clock_ns(), set[tuple[bytes, InodeId]]()
     arrivals = None if on_arrival is None else _once_each(on_arrival, told)
-    with run_files(store) as (journal_fd, data):
+    with run_files(store) as (journal_fd, data), witness_for(site) as witness_fd:
 
         def fresh_transcript() -> Transcript:
             size = limits.output_bytes
@@ -78,7 +79,7 @@ def record(
 
         transcript = fresh_transcript()
         try:
-            with Session(launch, orders, journal_fd, data.fd) as session:
+            with Session(launch, orders, journal_fd, data.fd, witness_fd) as session:
                 _follow(session, transcript, on_pause)
                 if transcript.refusal is not None:
                     raise transcript.refusal

@@ -68,6 +68,13 @@ def test_a_change_by_a_process_outside_the_run(bench, unseen, script, paths):
     assert "io_uring" not in error.refusal.next_step
 
 
+def test_the_witness_serves_one_recording_after_another(bench, unseen):
+    for _ in range(3):
+        bench.record("mkdir state/d state/e")
+        covered = meanwhile(lambda: (bench.state / "f").write_bytes(b"0123456789"))
+        assert unaccounted(bench, "mkdir state/d state/e", **covered).paths == [b"f"]
+
+
 def test_an_outsider_may_read(bench, unseen):
     bench.record("mkdir state/d state/e", **meanwhile((bench.state / "f").read_bytes))
 
@@ -93,6 +100,7 @@ def test_an_overflowed_witness_cannot_vouch(bench, unseen):
                 os.close(os.open(f"{bench.state}/{name}", os.O_WRONLY))
 
     assert "overflowed" in bench.record("mkdir state/d state/e", **meanwhile(flood)).unverified
+    assert bench.record("mkdir state/d").unverified is None
 
 
 def test_an_absent_witness_cannot_vouch(bench, forbid_library):
