@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 from sideeye.model.options import Limits
 from sideeye.model.refusal import Reason, Refused, refuse
-from sideeye.model.text import pasteable, shown
+from sideeye.model.text import listed, pasteable, shown
 from sideeye.model.tree import ROOT, InodeId, Tree
 from sideeye.state.arrivals import save_arrival
 from sideeye.state.aside import Kept, write_aside
+from sideeye.state.claim import Claim
 from sideeye.state.failures import replaced_by_symlink, unstorable
 from sideeye.state.guarded_site import GuardedSite
 from sideeye.state.guards import is_inside, resolve_state
@@ -50,19 +51,27 @@ def custody(
     limits: Limits,
     command_line: str,
 ) -> Iterator[Custody]:
-    """If the state cannot be put back, Refused says so; after a stop signal, as its `__cause__`."""
+    """If the state cannot be put back, Refused says so; after a stop signal, as its `__cause__`.
+
+    A stop leaves no report, so its `__notes__` tell that too, and what was kept aside.
+    """
     state = resolve_state(state, state_under)
     held = Custody(state, choose_work(work, project, state))
     try:
         try:
             held.begin(limits, command_line)
             yield held
+        except KeyboardInterrupt:
+            held.note_stop()
+            raise
         finally:
             held.end()
     except BaseException as error:
         # A stop signal is raised once, maybe within `end`, whose every step can be repeated.
         held.end()
         failure = held.failure
+        if isinstance(error, KeyboardInterrupt):
+            vars(error).setdefault("__notes__", []).extend(_last_words(held))
         if failure is None:
             raise
         if not isinstance(error, Exception):
@@ -89,6 +98,7 @@ class Custody:
         self.failure: Refused | None = None
         """What went wrong in giving the state back."""
         self._header = Header(os.fsencode(state))
+        self._claim = Claim(state)
         self._work_lock: Lock | None = None
         self._record: Record | None = None
         self._owes_restore = False
@@ -96,7 +106,7 @@ class Custody:
     @property
     def kept(self) -> list[Kept]:
         """All that was kept aside. The final restore may add to it."""
-        return self.site.kept
+        return self.site.kept if hasattr(self, "site") else []
 
     def keep_aside(self, paths: Iterable[bytes]) -> str:
         """Copy these entries of the state to a lasting directory, and return it."""
@@ -113,6 +123,10 @@ class Custody:
             # The state holds the only other copy, and is about to be rebuilt.
             save_arrival(self._record, outside_path, tree, inode)
             raise
+
+    def note_stop(self) -> None:
+        if self._owes_restore:
+            self.site.doubt_last_command()
 
     def begin(self, limits: Limits, command_line: str) -> None:
         require_usable(self.work)
@@ -131,6 +145,8 @@ class Custody:
         self.site = GuardedSite(self.state, self.store, limits, record)
         writer = SnapshotWriter(record.directory, self._header)
         self.found = self.site.snapshot(writer.pack)
+        if above != self.state:
+            self._claim.take()
         at_stake = bool(self.found[ROOT].entries)
         writer.commit(self.found, SNAPSHOT if at_stake else EMPTY_SNAPSHOT, durably=at_stake)
         if at_stake:
@@ -150,6 +166,7 @@ class Custody:
                 self.failure = refused
             self._record.lock.release()
             self._record = None
+        self._claim.release()
         if self._work_lock is not None:
             self._work_lock.release()
             self._work_lock = None
@@ -162,6 +179,7 @@ class Custody:
         with registry(home) as records:
             try:
                 superseded = self._require_free(records)
+                self._claim.take()
                 self._work_lock = lock_work(self.work, self.state, command_line)
                 for record in records:
                     if record in superseded or _is_useless(record):
@@ -220,6 +238,13 @@ class Custody:
             f"in {shown(record.directory)}",
             f"{cause.refusal.next_step}; then run `{command}`",
         )
+
+
+def _last_words(held: Custody) -> list[str]:
+    words = [f"a copy of {listed(kept.paths)} is kept in {shown(kept.place)}" for kept in held.kept]
+    if held.failure is not None:
+        words += [held.failure.refusal.message, held.failure.refusal.next_step]
+    return words
 
 
 def _is_useless(record: Record) -> bool:

@@ -5,16 +5,18 @@ from __future__ import annotations
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from sideeye.model.options import Limits
-from sideeye.model.tree import Tree
+from sideeye.model.tree import Kind, Tree, join
 from sideeye.state import libc
 from sideeye.state.arrivals import return_arrivals
 from sideeye.state.aside import Kept, copy_aside
+from sideeye.state.drift import Drift
 from sideeye.state.failures import below, unreadable
 from sideeye.state.guards import require_restorable
+from sideeye.state.handles import Cursor
 from sideeye.state.outside_links import hold_links
 from sideeye.state.pack import Pack
 from sideeye.state.reading import walk
@@ -27,81 +29,92 @@ from sideeye.state.store import Store
 _PAUSE_MIN_NS = 20_000_000
 _PAUSE_PER_INODE_NS = 20_000
 
+_Entry = tuple[bytes, os.stat_result]
+
 
 class GuardedSite(Site):
     """Before each rebuild arrivals are returned, and two kinds of entry are kept aside.
 
-    An elder is older than the run but was not found in the state: setup, which is not traced,
-    moved it in. An outsider's change is one made while no command was running here.
+    An elder is older than the run but was not found in the state: a command that is not traced,
+    or someone else, moved it in. An outsider's change is one made while no command was running
+    here, or while one was that a stop signal cut short.
     """
 
     def __init__(self, path: str, store: Store, limits: Limits, record: Record) -> None:
         super().__init__(path, store, limits)
         self.kept: list[Kept] = []
-        self._found_inodes: set[int] = set()
         self.has_arrivals = False
         self._record = record
-        self._elders_possible = True
-        self._command_ran = False
-        self._quiet_since_ns: int | None = None
-        self._quiet_tree: Tree | None = None
+        self._safe_inodes: set[int] = set()
+        """Those that were found, or have been saved since."""
+        self._kept_since_show: set[bytes] = set()
+        self._quiet: tuple[int, Tree] | None = None
+        """Since when no command has run here, and the tree last seen."""
+        self._before_command: tuple[int, Tree] | None = None
+        """The same from before a command whose changes nobody has looked at."""
 
     def snapshot(self, pack: Pack) -> Tree:
         """Read what was found, changing nothing, and refuse what could not be put back."""
 
         def visit(path: bytes, fd: int, status: os.stat_result) -> None:
             require_restorable(self.path, path, fd, status)
-            self._found_inodes.add(status.st_ino)
+            self._safe_inodes.add(status.st_ino)
 
+        since_ns = time.time_ns()
         with self._open(create=True) as fd:
             scan = Scan(self.path, fd, pack, self._limits, visit=visit, force=False)
             found = scan.run()
             hold_links(self._record, self.path, fd, found, scan.linked_outside)
         self._know(found, scan.linked_outside)
+        self._quiet = since_ns, found
         return found
 
     def break_outside_links(self, found: Tree) -> None:
         """Before any command runs, once the snapshot is safe."""
         if self._record.files(LINK_PREFIX):
             super().show(found)
+            self._fall_quiet(found)
 
     def show(self, tree: Tree, *, stable_order: bool = False, atimes: bool = False) -> None:
         if self.has_arrivals:
-            self._elders_possible = False
             self.kept += return_arrivals(self._record)
+            self._safe_inodes.update(status.st_ino for _, status in self._entries())
             self.has_arrivals = False
-        if self._elders_possible and self._command_ran:
-            self._keep_where(self._is_elder)
-            self._elders_possible = False
         self._keep_outsiders_changes(always=atimes)
-        self._quiet_since_ns = None
+        self._quiet = self._before_command = None
         super().show(tree, stable_order=stable_order, atimes=atimes)
+        self._kept_since_show.clear()
         self._fall_quiet(tree)
 
     def disturbed(self) -> None:
-        self._quiet_since_ns, self._command_ran = None, True
+        self._before_command, self._quiet = self._quiet or self._before_command, None
         super().disturbed()
 
     def undo(self) -> None:
-        self._quiet_since_ns, self._command_ran = None, True
+        # The workers may now judge for hours, while this directory stands idle.
+        if self._quiet is not None:
+            self._fall_quiet(self._quiet[1])
         super().undo()
+
+    def doubt_last_command(self) -> None:
+        """It was cut short, so no oracle will tell its changes from an outsider's."""
+        self._quiet = self._quiet or self._before_command
 
     def scan(self, like: Tree | None = None) -> Tree:
         elders = []
 
         def visit(path: bytes, _: int, status: os.stat_result) -> None:
-            if self._is_elder(path, status):
-                elders.append(path)
+            if not self.has_arrivals and self._is_elder(path, status):
+                elders.append((path, status))
 
-        self._quiet_since_ns = None
-        tree = self._scan(like, visit if self._elders_possible else None)
-        self.keep(elders)
-        self._elders_possible = False
+        self._quiet = None
+        tree = self._scan(like, visit)
+        self._keep_elders(elders)
         self._fall_quiet(tree)
         return tree
 
     def differences(self, expected: Tree) -> list[bytes]:
-        self._quiet_since_ns, self._elders_possible = None, False
+        self._quiet = None
         paths = super().differences(expected)
         self._fall_quiet(expected)
         return paths
@@ -110,30 +123,54 @@ class GuardedSite(Site):
         kept = copy_aside(self._record.home, self.path, paths)
         if kept is not None:
             self.kept.append(kept)
+            self._kept_since_show.update(kept.paths)
         return kept
 
+    def _keep_once(self, paths: Iterable[bytes]) -> None:
+        self.keep([path for path in paths if path not in self._kept_since_show])
+
     def _fall_quiet(self, tree: Tree) -> None:
-        self._quiet_since_ns, self._quiet_tree = time.time_ns(), tree
+        self._quiet, self._before_command = (time.time_ns(), tree), None
 
     def _keep_outsiders_changes(self, *, always: bool) -> None:
-        since_ns, now_ns, known = self._quiet_since_ns, time.time_ns(), self._quiet_tree
-        if since_ns is None or known is None:
+        if self._quiet is None:
             return
-        pause_ns = max(_PAUSE_MIN_NS, _PAUSE_PER_INODE_NS * len(self._found_inodes))
+        (since_ns, known), now_ns = self._quiet, time.time_ns()
+        pause_ns = max(_PAUSE_MIN_NS, _PAUSE_PER_INODE_NS * len(self._safe_inodes))
         if now_ns - since_ns < pause_ns and not always:
             return
+        changed = set()
+        for path, status in self._entries():
+            # Moving a directory leaves the ctimes below it as they were.
+            if since_ns <= status.st_ctime_ns <= now_ns or path.rpartition(b"/")[0] in changed:
+                self._known = None
+                node = known.at(path)
+                if not (stat.S_ISDIR(status.st_mode) and node and node.kind is Kind.DIRECTORY):
+                    changed.add(path)
+        self._keep_once(changed)
 
-        def is_changed(path: bytes, status: os.stat_result) -> bool:
-            if not since_ns <= status.st_ctime_ns <= now_ns:
-                return False
-            self._known = None
-            return not stat.S_ISDIR(status.st_mode) or known.find(path) is None
+    def _before_undoing(self, fd: int, tree: Tree, drift: Drift) -> None:
+        try:
+            elders = [each for each in self._departures(fd, tree, drift) if self._is_elder(*each)]
+        except OSError as error:
+            raise unreadable(self.path, b"", error) from error
+        self._keep_elders(elders)
 
-        self._keep_where(is_changed)
+    def _departures(self, root_fd: int, tree: Tree, drift: Drift) -> Iterator[_Entry]:
+        strays = {join(top, name) for parent, name in drift.strays for top in tree.paths(parent)}
+        suspects = {path for inode in drift.suspects for path in tree.paths(inode)[:1]}
+        with Cursor(root_fd) as cursor:
+            for path in sorted(strays | suspects):
+                with suppress(FileNotFoundError, NotADirectoryError), cursor.handle(path) as fd:
+                    status = os.fstat(fd)
+                    yield path, status
+                    if path in strays and stat.S_ISDIR(status.st_mode):
+                        yield from walk(fd, path, depth=self._limits.depth)
 
     def _is_elder(self, path: bytes, status: os.stat_result) -> bool:
         if (
-            status.st_ino in self._found_inodes
+            not path
+            or status.st_ino in self._safe_inodes
             or min(status.st_atime_ns, status.st_mtime_ns) >= self._began_ns
             or (status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode))
         ):
@@ -141,12 +178,14 @@ class GuardedSite(Site):
         born_ns = libc.birth_time_ns(below(self.path, path))
         return born_ns is not None and born_ns < self._began_ns
 
-    def _keep_where(self, test: Callable[[bytes, os.stat_result], bool]) -> None:
-        self.keep([path for path, status in self._entries() if test(path, status)])
+    def _keep_elders(self, elders: list[_Entry]) -> None:
+        self._keep_once(path for path, _ in elders)
+        self._safe_inodes.update(status.st_ino for _, status in elders)
 
-    def _entries(self) -> Iterator[tuple[bytes, os.stat_result]]:
+    def _entries(self) -> Iterator[_Entry]:
+        """A command may have nested directories deeper than there are descriptors."""
         try:
             with suppress(FileNotFoundError, NotADirectoryError), self._open() as fd:
-                yield from walk(fd)
+                yield from walk(fd, depth=self._limits.depth)
         except OSError as error:
             raise unreadable(self.path, b"", error) from error

@@ -6,6 +6,7 @@ import fcntl
 import os
 import stat
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec import Struct
@@ -67,17 +68,8 @@ class Lock:
         return True
 
     def take(self) -> bool:
-        """False if a live run holds it.
-
-        A killed run's forked helpers keep the lock while they stop its commands, so that nobody
-        touches the state too early. That is waited for.
-        """
-        deadline = time.monotonic() + _ORPHANS_GRACE_S
-        while not self.try_take():
-            if self.holder().is_alive() or time.monotonic() > deadline:
-                return False
-            time.sleep(0.01)
-        return True
+        """False if a live run holds it."""
+        return await_orphans(lambda: None if self.try_take() else self.holder()) is None
 
     def sign(self, state: str, command_line: str) -> None:
         text = f"sideeye lock\n{os.getpid()}\0{state}\0{command_line[:2000]}"
@@ -109,6 +101,16 @@ class Lock:
             f"{shown(self._path)} {what}; it was left alone",
             "remove it, or choose another work directory with --work",
         )
+
+
+def await_orphans(in_the_way: Callable[[], Holder | None]) -> Holder | None:
+    """A killed run's forked helpers keep its locks while they stop its commands, so that nobody
+    touches the state too early. That is waited for; a live run is not.
+    """
+    deadline = time.monotonic() + _ORPHANS_GRACE_S
+    while (holder := in_the_way()) and not holder.is_alive() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return holder
 
 
 def in_use(what: str, holder: Holder, alternative: str) -> Refused:

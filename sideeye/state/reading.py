@@ -126,7 +126,7 @@ def data_size(status: os.stat_result) -> int:
 
 
 def walk(
-    top_fd: int, top: bytes = b"", *, force: bool = True
+    top_fd: int, top: bytes = b"", *, force: bool = True, depth: int = sys.maxsize
 ) -> Iterator[tuple[bytes, os.stat_result]]:
     """All that lies below a directory, parents first. What vanishes meanwhile is left out."""
     device = os.fstat(top_fd).st_dev
@@ -150,7 +150,7 @@ def walk(
                     continue
                 path = join(directory, name)
                 yield path, status
-                if stat.S_ISDIR(status.st_mode):
+                if stat.S_ISDIR(status.st_mode) and len(levels) < depth:
                     if status.st_dev != device:
                         raise OtherDevice(path)
                     enter(path, Descriptor(os.open(name, DIRECTORY_HANDLE, dir_fd=fd)))

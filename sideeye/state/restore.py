@@ -12,6 +12,7 @@ from sideeye.model.refusal import Refused
 from sideeye.model.tree import Kind, Tree
 from sideeye.state.arrivals import return_arrivals
 from sideeye.state.aside import Kept, copy_aside, move_aside
+from sideeye.state.claim import Claim
 from sideeye.state.durable import sync_directory, sync_tree
 from sideeye.state.failures import unwritable
 from sideeye.state.guards import is_inside
@@ -60,11 +61,14 @@ def restore(state: str) -> Restored:
         if record is None:
             return Restored(state, False)
         record.lock.sign(state, "sideeye restore")
+    claim = Claim(state)
     try:
+        claim.take()
         result = _restore_from(record, state)
         with registry():
             record.discard()
     finally:
+        claim.release()
         record.lock.release()
     return result
 

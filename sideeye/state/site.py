@@ -46,6 +46,7 @@ class Site:
                 self._known = None
             old, drift = self._recall(fd, tree) or (tree, self._compare(fd, tree, atimes).drift)
             self._known = None
+            self._before_undoing(fd, old, drift)
             move = Move(self.path, fd, old, drift, tree, atimes=atimes)
             move.run()
             if stable_order:
@@ -101,6 +102,9 @@ class Site:
             except OSError as error:
                 raise unreadable(self.path, b"", error) from error
             return {**inodes, os.fstat(fd).st_ino: ROOT}
+
+    def _before_undoing(self, fd: int, tree: Tree, drift: Drift) -> None:
+        """The last chance to save what departs from `tree`. In a copy nothing is worth it."""
 
     def _scan(self, like: Tree | None, visit: Visitor | None) -> Tree:
         self._known, self._watch_is_current = None, False

@@ -1,4 +1,5 @@
 import os
+import resource
 import struct
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ from tests.state.helpers import (
     assert_runs,
     fingerprint,
     held,
+    in_child,
     killed_run,
     next_tick,
     populate,
@@ -221,6 +223,87 @@ def test_what_was_written_while_no_command_ran_is_kept_aside(state):
     assert fingerprint(state) == before
 
 
+def run_check(holding, script):
+    """As a worker at the real path does."""
+    holding.site.show(holding.found)
+    shell(script, holding.state)
+    holding.site.undo()
+    next_tick()
+
+
+def kept_texts(holding):
+    return {name: path.read_text() for name, path in kept_files(holding).items() if path.is_file()}
+
+
+@pytest.mark.parametrize("after_a_check", [True, False])
+def test_what_was_written_while_the_state_stood_idle_is_kept_aside(state, after_a_check):
+    before = fingerprint(state)
+    with held(state) as holding:
+        next_tick()
+        if after_a_check:
+            holding.site.watch()
+            run_check(holding, "echo junk > by-check")
+        (state / "empty").write_text("edited")
+    assert kept_texts(holding) == {b"empty": "edited"}
+    assert fingerprint(state) == before
+
+
+def test_a_directory_that_an_outsider_moved_in_is_kept_whole(place, state):
+    with held(state) as holding:
+        shell("mkdir -p photos/june; echo only > photos/june/one", place)
+        holding.site.show(holding.found)
+        next_tick()
+        shell("mv photos state", place)
+    assert kept_texts(holding) == {b"photos/june/one": "only\n"}
+
+
+@pytest.mark.parametrize("watched", [True, False])
+def test_what_a_check_moved_in_is_kept_aside(place, as_each_user, watched):
+    def body():
+        state = populate(place / "state")
+        shell("mkdir box; echo one > box/a; echo two > b; echo three > copied", place)
+        before = fingerprint(state)
+        next_tick()
+        with held(state) as holding:
+            run_command(holding, "true")
+            holding.site.scan(like=holding.found)
+            if watched:
+                holding.site.watch()
+            run_check(holding, "mv ../box .; mv ../b empty; cp -a ../copied .; mv big renamed")
+            run_check(holding, "true")
+        assert kept_texts(holding) == {b"box/a": "one\n", b"empty": "two\n"}
+        assert fingerprint(state) == before
+
+    as_each_user(place, body)
+
+
+@pytest.mark.parametrize(("looked_at", "kept"), [(False, {b"letter": "mine\n"}), (True, {})])
+def test_a_stop_keeps_and_names_what_changed_under_a_running_command(state, looked_at, kept):
+    before = fingerprint(state)
+    with pytest.raises(KeyboardInterrupt) as caught, held(state) as holding:
+        next_tick()
+        run_command(holding, "echo mine > letter")
+        if looked_at:
+            holding.site.scan(like=holding.found)
+        raise KeyboardInterrupt
+    assert kept_texts(holding) == kept
+    assert caught.value.__notes__ == [
+        f"a copy of letter is kept in {k.place}" for k in holding.kept
+    ]
+    assert fingerprint(state) == before
+
+
+def test_junk_nested_deeper_than_there_are_descriptors_is_removed(state):
+    def body():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (400, 400))
+        with held(state) as holding:
+            run_check(holding, "mkdir -p " + "d/" * 500)
+
+    before = fingerprint(state)
+    in_child(body)
+    assert fingerprint(state) == before
+
+
 def test_unaccounted_paths_outlive_the_run(state):
     with held(state) as holding:
         run_command(holding, "echo theirs > sub/theirs")
@@ -268,7 +351,7 @@ def test_what_took_an_arrivals_place_is_kept_unless_it_is_the_same(place, state,
     letter = place / "letter"
     letter.write_text("original")
     with held(state) as holding:
-        letter.rename(state / "arrived")
+        run_command(holding, "mv ../letter arrived")
         tree = scan(str(state), holding.store, Limits())
         holding.note_arrival(os.fsencode(letter), tree, tree.find(b"arrived"))
         letter.write_text(occupier)

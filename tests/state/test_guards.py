@@ -1,3 +1,4 @@
+import fcntl
 import os
 import subprocess
 from pathlib import Path
@@ -7,10 +8,15 @@ import pytest
 from sideeye.model.options import Limits
 from sideeye.model.refusal import Reason, Refused
 from sideeye.state.guards import resolve_state
+from sideeye.state.restore import restore
 from tests.state.helpers import (
     NOBODY,
     assert_runs,
+    become,
     fingerprint,
+    fork,
+    in_child,
+    killed_run,
     other_run,
     populate,
     refusal_of,
@@ -120,6 +126,69 @@ def test_a_second_run_is_refused_and_has_written_nothing(place, second, work):
         assert refusal.reason.is_setup_error
         assert fingerprint(place) == before
         assert_runs(place / "top/state2", work=str(place / "work3"))
+
+
+@pytest.mark.parametrize("second", ["top/state", "top/state/sub", "top/state/absent/too", "top"])
+@pytest.mark.parametrize("uid", [os.geteuid(), NOBODY], ids=["same user", "another user"])
+def test_a_run_with_other_restore_records_is_refused_too(place, monkeypatch, second, uid):
+    def body():
+        become(uid)
+        refusal = refusal_of(place / second, work=str(theirs / "work"))
+        assert f"in use by another run of sideeye: pid {pid} (" in refusal.message
+        assert not (theirs / "work").exists()
+        assert_runs(theirs / "state", work=str(theirs / "work"))
+
+    if uid != os.geteuid():
+        need_root()
+    state, theirs = populate(place / "top/state"), place / "theirs"
+    theirs.mkdir()
+    os.chown(theirs, uid, -1)
+    place.chmod(0o755)
+    with other_run(state, work=str(place / "work")) as pid:
+        monkeypatch.setenv("XDG_STATE_HOME", str(theirs / "xdg"))
+        before = fingerprint(place / "top")
+        in_child(body)
+        assert fingerprint(place / "top") == before
+
+
+def test_a_state_whose_parents_the_run_made_is_claimed(place, monkeypatch):
+    with other_run(place / "a/b/state", work=str(place / "work")) as pid:
+        monkeypatch.setenv("XDG_STATE_HOME", str(place / "xdg2"))
+        assert f"pid {pid}" in refusal_of(place / "a/b/state", work=str(place / "work2")).message
+
+
+def test_restore_leaves_a_run_with_other_restore_records_alone(place, state, monkeypatch):
+    before = fingerprint(state)
+    killed_run(state, lambda holding: (state / "notes").unlink())
+    monkeypatch.setenv("XDG_STATE_HOME", str(place / "xdg2"))
+    with other_run(state) as pid:
+        monkeypatch.setenv("XDG_STATE_HOME", str(place / "xdg"))
+        with pytest.raises(Refused, match=f"pid {pid}"):
+            restore(str(state))
+        assert not (state / "notes").exists()
+    restore(str(state))
+    assert fingerprint(state) == before
+
+
+def test_a_program_can_still_lock_the_state_and_its_parent(place, state):
+    with other_run(state):
+        for directory in (state, place):
+            fd = os.open(directory, os.O_RDONLY)
+            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.lockf(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            os.close(fd)
+
+
+def test_a_killed_runs_helper_is_waited_for(place, monkeypatch):
+    reader, writer = os.pipe()
+    released = []
+    killed_run(place / "state", lambda holding: fork(lambda: os.read(reader, 1)))
+    monkeypatch.setattr("time.sleep", lambda _: released or released.append(os.write(writer, b"!")))
+    try:
+        assert_runs(place / "state")
+    finally:
+        os.write(writer, b"!")
+    assert released
 
 
 def test_a_killed_run_leaves_no_stale_lock(place):

@@ -71,6 +71,7 @@ def test_a_stop_signal_stays_one_when_the_restore_fails(state, with_private_moun
             shell("mount -t tmpfs none sub", state)
             raise KeyboardInterrupt
         assert "not put back" in caught.value.__cause__.refusal.message
+        assert f"sideeye restore {state}" in caught.value.__notes__[-1]
 
     with_private_mounts(body)
 
