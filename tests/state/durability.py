@@ -6,11 +6,13 @@ The inner state, its restore records and its work directory all lie in the outer
 import os
 from pathlib import Path
 
+from sideeye.formats.saved import open_saved
 from sideeye.model.define import Define
 from sideeye.model.options import Limits
 from sideeye.state.custody import custody
 from sideeye.state.durable import write_file
 from sideeye.state.restore import pending, restore
+from tests.formats.samples import assert_same_states, save, states_with
 
 FOUND = {"notes": b"precious", "sub/ledger": b"0123456789"}
 DONE = "done"
@@ -99,7 +101,22 @@ def is_old_or_new(outer):
     assert (outer / "data/notes").read_bytes() in allowed
 
 
+def save_case(outer):
+    save(outer, states_with({}))
+    print(DONE, flush=True)
+
+
+def every_case_is_whole(outer):
+    cases = list(outer.glob("cases/[0-9]*.json"))
+    assert len(cases) >= 1 + _was_claimed()
+    for case in cases:
+        with open_saved(case, Limits()) as opened:
+            assert opened.evidence is not None
+            assert_same_states(opened.states, states_with({}))
+
+
 SCENARIOS = {
+    "case": (save_case, save_case, every_case_is_whole),
     "run": (populate, whole_run, is_restorable),
     "restore": (killed_run, restore_it, is_restorable_with_later_work_kept),
     "write_file": (populate, replace_file, is_old_or_new),
