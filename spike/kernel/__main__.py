@@ -57,14 +57,12 @@ def _judge(filesystem: str, program: Program, trial: Trial) -> Counter[str]:
         counts.update(
             trees=1, lossy=found != picture(recording.final), enumerated=found in enumerated
         )
-        for model in (filesystem, "posix"):
-            if not allows(Space(recording, model, strict=False), found):
-                known = (filesystem, program.steps) in KNOWN_GAPS
-                outcome = "known gaps" if known else "not allowed"
-                counts[outcome] += 1
-                print(f"{outcome}: {model} model, on {filesystem} {moment}: {program.steps}")
-                print(f"    left {description}", flush=True)
-                break
+        models = (filesystem, "posix")
+        if forbid := [m for m in models if not allows(Space(recording, m, strict=False), found)]:
+            known = (filesystem, program.steps) in KNOWN_GAPS
+            counts["known gaps" if known else "not allowed"] += 1
+            print(f"{'known gap' if known else 'NOT ALLOWED'} in {' and '.join(forbid)}:")
+            print(f"    {program.steps}\n    left, {moment}: {description}", flush=True)
     for row in LITMUS:
         if row.program == program and any(map(row.shown_by, trial.left.values())):
             print(f"seen on {filesystem}: {row.name}")

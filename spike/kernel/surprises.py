@@ -1,4 +1,4 @@
-"""Programs whose real outcome the rules once forbade. Each is the reason for a rule."""
+"""Programs with outcomes that plainer rules would forbid. Each is the reason for a rule."""
 
 from spike.kernel.steps import Program
 
@@ -40,6 +40,15 @@ KNOWN_GAPS = {
     (
         "btrfs",
         "unlink g; fdatasync d/f; dsync f 4096 8192; rename f d/f; rename d/f h; rename h e/g",
+    ),
+    # The directory of a synced file is logged too, so its names overtake those of others. The
+    # posix model allows these.
+    ("btrfs", "unlink d/f; flush g 4096 5000; unlink f; link g h; fdatasync g; fsync e"),
+    ("btrfs", "dsync d/f 4096 4096; mkdir e/f; fsync f; link g d/h; rename d/f h; put d/h 4096"),
+    (
+        "btrfs",
+        "dsync g 4096 4096; link g d/h; rename d/f e/g; truncate g 12288; rename e h; "
+        "flush d/h 12288 5000",
     ),
 }
 """Random programs whose real outcome the rules still forbid. They are reported, but do not fail."""
