@@ -139,9 +139,13 @@ def _obstacle_to_pass(run: Run, explored: Sequence[Explored]) -> Refusal | None:
             + (", or accept a sample with --allow-partial" if judged else ""),
         )
     if not judged and run.options.shard is None:
-        message = f"no call of the operation can be struck by {' or '.join(run.plan.faults)}"
-        return Refusal(Reason.NOTHING_COULD_FAIL, message, "explore another fault")
+        return nothing_struck(run.plan.faults)
     return None
+
+
+def nothing_struck(faults: Iterable[str]) -> Refusal:
+    message = f"no call of the operation can be struck by {' or '.join(faults)}"
+    return Refusal(Reason.NOTHING_COULD_FAIL, message, "explore another fault")
 
 
 def _coverage(run: Run, sweep: Sweep) -> Coverage:

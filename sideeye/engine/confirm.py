@@ -10,7 +10,10 @@ from msgspec.structs import replace
 from sideeye.engine.groups import Group, subject_of
 from sideeye.engine.live import Judged, Scene, judge_live, judge_scene, settle_doubts
 from sideeye.engine.order import Order
+from sideeye.engine.recorder import record_once
 from sideeye.engine.ways import Distrust, Judging, Way
+from sideeye.judge.controls import not_repeated
+from sideeye.judge.file_rules import changed_values
 from sideeye.judge.judges import COMMAND_RULES, Judgement
 from sideeye.model.define import Fault
 from sideeye.model.refusal import Reason, Refusal, Refused
@@ -112,7 +115,7 @@ def _live_scene(judging: Judging, group: Group) -> tuple[Scene, Judgement] | Ref
 def _run_again(judging: Judging, id: WorldId) -> Judged | None:
     for _ in range(_LIVE_RETRIES):
         worlds = judge_live(judging.order, replace(id, evicted=False))
-        for judged in settle_doubts(judging.order, judging.recorder, worlds):
+        for judged in settle_doubts(judging.order, judging.recorder, worlds, confirming=True):
             if judged.id == id and judged.judgement.violations:
                 return judged
     return None
@@ -126,12 +129,33 @@ def _judged_again(
         return first
     answers = order.ask(scene.world.tree, scene.output)
     again = judge_scene(order, scene, answers) if is_live else order.judge(scene.world, answers)
-    if again.commands_object:
+    if not again.commands_object:
+        if judging.ran_live_in_workers if is_live else judging.derived_way.name != "serial":
+            raise Distrust(
+                Way("serial", f"{run.commands.name} answered differently when run alone")
+            )
+        refusal = _wavers(order, scene.world.id)
+    elif (drift := _drift_of_controls(judging)) is None:
         return first
-    if judging.ran_live_in_workers if is_live else judging.derived_way.name != "serial":
-        raise Distrust(Way("serial", f"{run.commands.name} answered differently when run alone"))
+    else:
+        refusal = drift
     by_rules = tuple(v for v in first.violations if v.rule not in COMMAND_RULES)
-    return replace(first, violations=by_rules) if by_rules else _wavers(order, scene.world.id)
+    return replace(first, violations=by_rules) if by_rules else refusal
+
+
+def _drift_of_controls(judging: Judging) -> Refusal | None:
+    """The controls ran back to back, which hides a clock or a ctime in an answer."""
+    order, recording = judging.order, judging.order.recording
+    if judging.derived_worlds_mislead:
+        return None
+    for tree, output, then in (
+        (recording.initial, b"", order.judges.old),
+        (recording.final, recording.outcome.stdout, order.judges.new),
+    ):
+        for role, now in order.ask(tree, output).given.items():
+            if refusal := not_repeated(role, then.given[role], now):
+                return refusal
+    return None
 
 
 def _wavers(order: Order, id: WorldId) -> Refusal:
@@ -150,7 +174,7 @@ def _real_kill(judging: Judging, world: World, derived: Judgement) -> str | None
         return "the recording was made in another run"
     order.run.progress("confirming with a real kill")
     try:
-        (live,) = settle_doubts(order, judging.recorder, judge_live(order, id))
+        (live,) = settle_doubts(order, judging.recorder, judge_live(order, id), confirming=True)
     except Refused as refused:
         if refused.refusal.reason in (Reason.PARENT_EXITED, Reason.STORE_CORRUPTED):
             raise
@@ -158,14 +182,21 @@ def _real_kill(judging: Judging, world: World, derived: Judgement) -> str | None
     if live.judgement.violations:
         return None
     if live.judgement.unjudged is None:
-        # The file rules read only what was recorded, so for them the runs must have differed.
-        if any(violation.rule not in COMMAND_RULES for violation in derived.violations):
+        assert live.scene is not None
+        if _runs_differed(order, world, derived, live.scene):
             return "the live run wrote or printed something else"
-        if live.scene is None or live.scene.output.count(b"\n") < order.output(world).count(b"\n"):
-            return "the live run had printed less by then"
-        if derived.claimed and not live.judgement.claimed:
-            return "the live run had not claimed success by then"
         raise Distrust(Way("live", f"a real kill before call {id.point} contradicted a failure"))
     if live.judgement.unjudged.reason is Reason.KILL_DID_NOT_LAND:
         return "the order of its calls did not repeat"
-    return live.judgement.unjudged.message
+    return shown(live.judgement.unjudged.message)
+
+
+def _runs_differed(order: Order, world: World, derived: Judgement, live: Scene) -> bool:
+    """Whether a sound live world differs from a failing derived one by more than being real."""
+    if any(violation.rule not in COMMAND_RULES for violation in derived.violations):
+        return True  # The file rules read nothing but what was recorded.
+    if live.output == order.output(world) and not changed_values(world.tree, live.world.tree):
+        return False
+    # If the live world stays sound when it is rebuilt as a derived one is, rebuilding does no harm.
+    record_once(order.run)
+    return not judge_scene(order, live, order.ask(live.world.tree, live.output)).commands_object

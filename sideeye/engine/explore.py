@@ -51,7 +51,9 @@ def explore(define: Define, options: Options | None = None) -> Report:
 def explore_set_up(run: Run) -> Report:
     old = initial_controls(run)
     exploration = Exploration(run, Recorder(run))
-    exploration.orders += _record_orders(exploration, old, settled=True)
+    # A budget is shared among the orders, so then they must all be known first.
+    has_budget = run.options.max_worlds is not None or run.options.time_budget_s is not None
+    exploration.orders += _record_orders(exploration, old, settled=not has_budget)
     if run.options.oracle:
         consult_strace(run, exploration.recorder, [o.recording for o in exploration.orders])
     exploration.judge_new_orders()
@@ -78,7 +80,6 @@ class Exploration:
         self.orders: list[Order] = []
         self._explored: list[Explored] = []
         self._forced: Way | None = None
-        self._budget = Budget(run.options, run.plan.faults)
 
     @property
     def has_failed(self) -> bool:
@@ -94,7 +95,6 @@ class Exploration:
                 # What was judged the distrusted way, passes included, counts for nothing.
                 self._forced = distrust.way if self._forced_is_not_live() else self._forced
                 self._explored.clear()
-                self._budget = Budget(self.run.options, self.run.plan.faults)
                 for each in self.orders:
                     each.forget_answers()
 
@@ -127,12 +127,13 @@ class Exploration:
         return self.run.options.fail_fast and self.has_failed
 
     def _judge(self, judging: Judging) -> Explored:
-        explored = Explored(judging.order)
+        explored, position = Explored(judging.order), len(self._explored)
+        budget = Budget(self.run.options, self.run.plan.faults, position, len(self.orders))
         for fault in self.run.plan.faults:
             if self.run.options.fail_fast and explored.confirmed:
                 self.run.notes.untested(f"{fault}: --fail-fast stopped the run")
                 continue
-            explored.sweeps.append(swept := sweep(judging, fault, self._budget))
+            explored.sweeps.append(swept := sweep(judging, fault, budget))
             for result in self._confirm_groups(judging, swept, explored):
                 if isinstance(result, Refusal):
                     explored.doubts.append(result)

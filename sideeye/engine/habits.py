@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from msgspec import Struct
@@ -32,6 +32,16 @@ class Habits(Struct):
         # A name that comes up twice is fixed; one from mktemp does not.
         if first.changed - self.fixed_writes:
             self.fixed_writes |= first.changed & trace().changed
+
+    def among(self, changed: set[bytes]) -> set[bytes]:
+        """The named paths that are in `changed`, or below a directory there that may have moved."""
+
+        def lineage(path: bytes) -> Iterator[bytes]:
+            while path:
+                yield path
+                path = path.rpartition(b"/")[0]
+
+        return {path for path in self.named if not changed.isdisjoint(lineage(path))}
 
     def obstacle(self, who: str, private_network: bool) -> str | None:
         """Why two of these must not run at once."""

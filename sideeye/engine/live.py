@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -16,7 +18,7 @@ from sideeye.judge.variation import Ending, believed, is_doubtful
 from sideeye.model.op import Op
 from sideeye.model.order import Divergence, divergence
 from sideeye.model.recording import Recording
-from sideeye.model.refusal import Reason, Refusal
+from sideeye.model.refusal import Reason, Refusal, Refused
 from sideeye.model.text import shown
 from sideeye.model.world import World, WorldId
 from sideeye.record.tracer import record
@@ -25,6 +27,16 @@ if TYPE_CHECKING:
     from sideeye.workers.worker import Worker
 
 _ATTEMPTS = 5
+# A value with only two forms, such as a printed set, agrees with itself this often once in 4,096.
+_FURTHER_RECORDINGS_MAX = 12
+_FURTHER_RECORDINGS_BUDGET_S = 10.0
+_REFUSALS_OF_ONE_RUN = (
+    Reason.STATE_CHANGED_UNACCOUNTED,
+    Reason.STATE_NOT_QUIESCENT,
+    Reason.TRACE_TOO_LARGE,
+    Reason.UNRESOLVABLE_PATH,
+    Reason.UNSUPPORTED_SYSCALL_OBSERVED,
+)
 
 
 class Scene(Struct, frozen=True):
@@ -50,11 +62,13 @@ class Judged(Struct, frozen=True):
 
 def judge_live(order: Order, id: WorldId, worker: Worker | None = None) -> list[Judged]:
     """The worlds of one live run: two after a failed sync. No worker means the real path."""
-    if worker is None:
-        with keeping_unaccounted(order.run):
-            scene = _land(order, id, None)
-    else:
-        scene = _land(order, id, worker)
+    try:
+        with nullcontext() if worker else keeping_unaccounted(order.run):
+            scene = _land(order, id, worker)
+    except Refused as refused:
+        if refused.refusal.reason not in _REFUSALS_OF_ONE_RUN:
+            raise
+        scene = refused.refusal
     if isinstance(scene, Refusal):
         return [Judged(id, Judgement(unjudged=scene))]
     scenes = [scene]
@@ -67,15 +81,29 @@ def judge_live(order: Order, id: WorldId, worker: Worker | None = None) -> list[
     return [_judge(order, each, worker) for each in scenes]
 
 
-def settle_doubts(order: Order, recorder: Recorder, worlds: Sequence[Judged]) -> list[Judged]:
-    """Believe a live mismatch only if a further recording still ends as the first one did."""
-    if not any(is_doubtful(world.judgement) for world in worlds):
-        return list(worlds)
-    further = record_once(order.run)
-    answers = order.ask(further.final, further.outcome.stdout) if order.run.commands.view else None
+def settle_doubts(
+    order: Order, recorder: Recorder, worlds: Sequence[Judged], *, confirming: bool = False
+) -> list[Judged]:
+    """Believe a live mismatch only if further recordings still end as the first one did.
+
+    One is enough when the mismatch is only `confirming` what other evidence has shown.
+    """
     own = Ending(order.recording.final, order.judges.new)
-    others = [Ending(further.final, answers), *(Ending(tree, None) for tree in recorder.finals)]
-    return [replace(w, judgement=believed(w.judgement, own, others)) for w in worlds]
+    others = [Ending(tree, None) for tree in recorder.finals]
+    settled, started = list(worlds), time.monotonic()
+    for count in range(1 if confirming else _FURTHER_RECORDINGS_MAX):
+        violations = [v for world in settled for v in world.judgement.violations]
+        if not any(is_doubtful(v, after_one_recording=count > 0) for v in violations):
+            break
+        further = record_once(order.run)
+        asks_view = any(v.path is None and v.unknown_value for v in violations)
+        answers = order.ask(further.final, further.outcome.stdout) if asks_view else None
+        others.append(Ending(further.final, answers))
+        settled = [replace(w, judgement=believed(w.judgement, own, others)) for w in settled]
+        others.clear()
+        if time.monotonic() - started > _FURTHER_RECORDINGS_BUDGET_S:
+            break
+    return settled
 
 
 def run_live(order: Order, id: WorldId | None, worker: Worker | None) -> Recording:
@@ -154,7 +182,7 @@ def judge_scene(order: Order, scene: Scene, answers: Answers) -> Judgement:
     claim = claim_size(order.plan, scene.output)
     claimed = order.judges.is_claimed(world.output_size, claim, world.ended)
     at_claim = order.tree_at_claim(world.ended) if claimed and world.id.injection else None
-    return order.judges.judge(world.tree, answers, claimed=claimed, at_claim=at_claim)
+    return order.judges.judge(world.tree, answers, claimed=claimed, at_claim=at_claim, live=True)
 
 
 def _did_not_land(id: WorldId, miss: Divergence) -> Refusal:

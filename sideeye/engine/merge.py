@@ -6,13 +6,13 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from sideeye.engine.conclusion import failed, summed, unjudged_notes
+from sideeye.engine.conclusion import failed, nothing_struck, summed, unjudged_notes
 from sideeye.engine.recordings import OTHER_SHARDS
 from sideeye.engine.run import reported
 from sideeye.model.define import FAULTS
 from sideeye.model.finding import Finding
 from sideeye.model.refusal import Reason, Refused, refuse
-from sideeye.model.report import Report, Verdict, merged_verdict
+from sideeye.model.report import Report, Verdict, merged_verdict, refused_report
 from sideeye.model.text import counted, listed, shown
 
 
@@ -67,6 +67,8 @@ def _merged(reports: Sequence[Report]) -> Report:
         not_tested=tuple(dict.fromkeys((*unjudged_notes(coverage), *untested))),
         warnings=tuple(dict.fromkeys(text for report in reports for text in report.warnings)),
     )
+    if verdict is Verdict.PASS and not any(each.worlds for each in coverage):
+        return refused_report(nothing_struck(each.fault for each in coverage), merged)
     if verdict is not Verdict.FAIL:
         return merged
     by_check = next((r.checker_earliest for r in reports if r.checker_earliest), None)

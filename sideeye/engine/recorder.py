@@ -103,9 +103,9 @@ def record_once(run: Run) -> Recording:
             recording = _record_with_strace(run, run.options.oracle or "strace", as_oracle=False)
         else:
             recording = _record_with_supervisor(run)
-        _require_expected_end(run, recording)
+        require_expected_end(run, recording)
         account(recording, run.site)
-    _require_marker(run, recording)
+    require_marker(run, recording)
     _warn_of_excess(run, recording)
     return recording
 
@@ -204,7 +204,7 @@ def _record_with_strace(run: Run, strace: str, *, as_oracle: bool) -> Recording:
     )
 
 
-def _require_expected_end(run: Run, recording: Recording) -> None:
+def require_expected_end(run: Run, recording: Recording) -> None:
     outcome, expected = recording.outcome, run.plan.define.expected_status
     message = f"the operation {ending_with_words(outcome)}"
     if outcome.timed_out:
@@ -220,7 +220,7 @@ def _require_expected_end(run: Run, recording: Recording) -> None:
         raise refuse(Reason.RECORDING_RUN_FAILED, message, step)
 
 
-def _require_marker(run: Run, recording: Recording) -> None:
+def require_marker(run: Run, recording: Recording) -> None:
     marker, outcome = run.plan.marker, recording.outcome
     if marker is None or marker in outcome.stdout:
         return

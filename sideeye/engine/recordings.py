@@ -9,7 +9,7 @@ import msgspec
 from sideeye.engine.explore import Exploration
 from sideeye.engine.order import initial_controls, new_order
 from sideeye.engine.preflight import accepted, first_recording
-from sideeye.engine.recorder import Recorder, consult_strace
+from sideeye.engine.recorder import Recorder, consult_strace, require_expected_end, require_marker
 from sideeye.engine.run import Notes, Run, describe_program, reported, running
 from sideeye.engine.setup import require_cwd, set_up
 from sideeye.formats.output import output_file
@@ -87,6 +87,8 @@ def explore_saved(run: Run) -> Report:
     recorder = Recorder(run)
     exploration, old = Exploration(run, recorder), initial_controls(run)
     for number, recording in enumerate(saved.orders[: run.options.max_orders], 1):
+        require_expected_end(run, recording)
+        require_marker(run, recording)
         recorder.adopt(recording)
         exploration.orders.append(new_order(run, number, recording, old))
     recorder.count, recorder.distinct_orders = facts.recordings, facts.distinct_orders

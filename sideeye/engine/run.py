@@ -29,6 +29,12 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 Document = TypeVar("Document", bound=Observed)
+_ORACLE_OBJECTIONS = (
+    Reason.STATE_CHANGED_UNACCOUNTED,
+    Reason.ORACLE_MISSED_OPERATION,
+    Reason.ORACLE_SAW_PHANTOM,
+    Reason.ORACLE_SAW_NOTHING,
+)
 
 
 class Notes:
@@ -125,6 +131,8 @@ def reported(pipeline: Callable[[Notes], Document]) -> Document | Report:
         return replace(result, warnings=tuple(dict.fromkeys((*result.warnings, *notes.warnings))))
     except Refused as refused:
         refusal = refused.refusal
+        if refusal.reason in _ORACLE_OBJECTIONS:
+            notes.set(oracle=f"objected: {refusal.reason.value}", oracle_verified=False)
     except OSError as error:
         where = f" on {shown(os.fsdecode(error.filename))}" if _names_file(error) else ""
         message = f"{error.strerror or error}{where} ({_origin(error)})"

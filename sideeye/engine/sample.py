@@ -32,13 +32,13 @@ def coarse_to_fine(items: Sequence[Item]) -> Iterator[Item]:
 
 
 class Budget:
-    """What is left of --max-worlds for each fault, and of --time-budget for all of them."""
+    """One order's part of --max-worlds, for each fault, and of --time-budget, for all of them."""
 
-    def __init__(self, options: Options, faults: Sequence[str]) -> None:
+    def __init__(self, options: Options, faults: Sequence[str], position: int, orders: int) -> None:
         self._shard = options.shard or (1, 1)
-        self._worlds_left = dict.fromkeys(faults, options.max_worlds)
         self._faults = faults
-        self._seconds_left = options.time_budget_s
+        self.worlds = options.max_worlds and len(range(position, options.max_worlds, orders))
+        self._seconds_left = options.time_budget_s and options.time_budget_s / orders
 
     def share(self, items: Sequence[Item]) -> Sequence[Item]:
         """This shard's stretch."""
@@ -52,9 +52,8 @@ class Budget:
 
     def choose(self, fault: str, items: Sequence[Item]) -> tuple[Iterable[Item], int]:
         """The items to judge, and how many they are if time allows."""
-        if (left := self._worlds_left[fault]) is not None:
-            items = spread(items, left)
-            self._worlds_left[fault] = left - len(items)
+        if self.worlds is not None:
+            items = spread(items, self.worlds)
         if self._seconds_left is None:
             return items, len(items)
         return self.in_time(fault, coarse_to_fine(items)), len(items)

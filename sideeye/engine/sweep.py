@@ -67,7 +67,7 @@ def _sweep_crash(judging: Judging, budget: Budget) -> Sweep:
 
 
 def _sweep_power_loss(judging: Judging, budget: Budget) -> Sweep:
-    order, options = judging.order, judging.order.run.options
+    order, max_worlds = judging.order, judging.order.run.options.max_worlds
     if reason := judging.derived_worlds_mislead:
         refusal = Refusal(
             Reason.WORLDS_UNJUDGED,
@@ -77,7 +77,7 @@ def _sweep_power_loss(judging: Judging, budget: Budget) -> Sweep:
         unjudged = [Judged(WorldId(order.recording.end), Judgement(unjudged=refusal))]
         return Sweep(fault="power-loss", way=judging.way, unjudged=unjudged)
     found = Sweep(fault="power-loss", way=judging.derived_way)
-    most = options.max_worlds or POWER_LOSS_WORLDS_DEFAULT
+    most = POWER_LOSS_WORLDS_DEFAULT if budget.worlds is None else max(1, budget.worlds)
     offered = 0
 
     def our_worlds() -> Iterator[World]:
@@ -97,7 +97,7 @@ def _sweep_power_loss(judging: Judging, budget: Budget) -> Sweep:
     if offered > found.worlds:
         found.families, found.partial_families = (), found.families + found.partial_families
     found.cut_short = offered > found.worlds or (
-        over_budget > 0 and most < POWER_LOSS_WORLDS_DEFAULT
+        over_budget > 0 and max_worlds is not None and max_worlds < POWER_LOSS_WORLDS_DEFAULT
     )
     return found
 

@@ -64,7 +64,7 @@ class Judging:
         if self._forced and self._forced.name == "live":
             return self._forced.reason
         changes = self.recorder.outside_changes
-        if self._run.commands.launches and changes and (shared := self._habits.named & changes):
+        if self._run.commands.launches and changes and (shared := self._habits.among(changes)):
             return (
                 f"{self._run.commands.name} looks at {listed(sorted(shared))}, "
                 "which the operation changes outside the state"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
@@ -20,7 +21,7 @@ from sideeye.judge.file_rules import changed_values
 from sideeye.model.command import Launch
 from sideeye.model.content import Content
 from sideeye.model.recording import Recording
-from sideeye.model.refusal import Reason, Refused, refuse
+from sideeye.model.refusal import Reason, Refusal, Refused, refuse
 from sideeye.model.tree import Kind, Tree
 
 if TYPE_CHECKING:
@@ -42,12 +43,15 @@ class Corruption(Struct, frozen=True):
     of_final: bool
     everything: bool
     """Otherwise only what the operation changes, which is far cheaper in a large state."""
+    spared: frozenset[bytes] = frozenset()
 
     def world(self, recording: Recording) -> tuple[Tree, bytes] | None:
         """The tree and the output so far; None if there is nothing to corrupt."""
         initial, final = recording.initial, recording.final
         tree = final if self.of_final else initial
-        paths = None if self.everything else changed_values(initial, final)
+        paths = changed_values(initial, final)
+        if self.everything:
+            paths += (path for path, _, _ in tree.walk() if path not in self.spared)
         junk = corrupted(tree, paths)
         return None if junk is tree else (junk, recording.outcome.stdout if self.of_final else b"")
 
@@ -88,23 +92,34 @@ def reject_junk(
     """The corruption that the command rejects."""
     known = {answers.view.digest for answers in healthy if answers.view}
     last = None
-    for corruption, (tree, output) in _corrupted_worlds(recording):
+    for corruption, (tree, output) in _corrupted_worlds(recording, _own_files(launch)):
         last = ask(launch, worker, tree, output, timeout_s)
-        if _rejects(last, known if launch.role == "view" else None):
+        # With junk in everything, "command not found" may only mean that its own script is junk.
+        ran = last.exit_code not in (_NOT_RUN_STATUSES if corruption.everything else (126,))
+        if ran and _rejects(last, known if launch.role == "view" else None):
             return corruption
     raise _not_falsified(launch.role, last)
 
 
-def _corrupted_worlds(recording: Recording) -> Iterator[tuple[Corruption, tuple[Tree, bytes]]]:
+def _own_files(launch: Launch) -> frozenset[bytes]:
+    """A script that lives in the state fails once it is junk itself, whatever it checks."""
+    words = () if callable(launch.program) else launch.program[:2]
+    paths = (os.path.realpath(os.path.join(launch.cwd, word)) for word in words)
+    return frozenset(os.fsencode(os.path.relpath(path, launch.state)) for path in paths)
+
+
+def _corrupted_worlds(
+    recording: Recording, spared: frozenset[bytes]
+) -> Iterator[tuple[Corruption, tuple[Tree, bytes]]]:
     for everything in (False, True):
         for of_final in (False, True):
-            corruption = Corruption(of_final, everything)
+            corruption = Corruption(of_final, everything, spared)
             if world := corruption.world(recording):
                 yield corruption, world
 
 
 def _rejects(answer: Answer, known_views: set[bytes] | None) -> bool:
-    if answer.timed_out or answer.exit_code in (None, 126):
+    if answer.timed_out or answer.exit_code is None:
         return False
     return not answer.succeeded or (known_views is not None and answer.digest not in known_views)
 
@@ -153,13 +168,20 @@ def _require_repeat(
     if commands.view is None or first.view is None:
         return
     second = ask(commands.view, worker, tree, output, timeout_s)
-    if second.gist != first.view.gist:
-        then = f"the second time it {ending(second)}"
-        if second.succeeded:
-            then = difference(first.view, second, "first", "then")
-        raise refuse(
-            Reason.VIEW_NOT_REPEATABLE,
-            f"the view gave two different answers on one state ({then})",
-            "leave times, pids and random order out of what the view prints (sort it), "
-            "or use a check instead",
-        )
+    if refusal := not_repeated("view", first.view, second):
+        raise Refused(refusal)
+
+
+def not_repeated(role: str, first: Answer, second: Answer) -> Refusal | None:
+    """For two answers on one healthy state."""
+    if second.gist == first.gist:
+        return None
+    then = f"the second time it {ending(second)}"
+    if second.succeeded:
+        then = difference(first, second, "first", "then")
+    return Refusal(
+        Reason.VIEW_NOT_REPEATABLE if role == "view" else Reason.CHECKER_NOT_REPEATABLE,
+        f"the {role} gave two different answers on one state ({then})",
+        "make it depend on the state's names and bytes alone: no clock, pids, inode numbers, "
+        "ctimes or unsorted lists",
+    )

@@ -11,8 +11,7 @@ from sideeye.model.text import shown
 from sideeye.model.tree import Inode, Kind, Tree
 from sideeye.model.violation import Rule, Violation
 
-VIOLATIONS_MAX = 32
-"""Reported for one world."""
+_VIOLATIONS_MAX = 32
 
 
 def changed_values(initial: Tree, final: Tree) -> list[bytes]:
@@ -42,21 +41,25 @@ class FileRules:
             for path, _, node in final.walk():
                 self._track_holder(path, None, node)
 
-    def violations(self, tree: Tree, *, claimed: bool, at_claim: Tree | None) -> list[Violation]:
+    def violations(
+        self, tree: Tree, *, claimed: bool, at_claim: Tree | None, every: bool = False
+    ) -> list[Violation]:
         """`at_claim` is the tree when success was claimed, given for faults that can lose data.
 
         A crash leaves the bytes of a new or growing file to the check. Where those bytes were
         complete at the claim, a power cut or an error must not take them back.
+        Unless `every` violation is asked for, a few of each kind stand for the rest.
         """
+        most = None if every else _VIOLATIONS_MAX
         self._move_to(tree)
-        broken = sorted(islice(self._broken.items(), VIOLATIONS_MAX))
+        broken = sorted(islice(self._broken.items(), most))
         found = [self._describe(path, rule) for path, rule in broken]
-        for digest in islice(self._lost, VIOLATIONS_MAX):
+        for digest in islice(self._lost, most):
             path = self.moved[digest]
             found.append(Violation(Rule.LOST, path, f"the bytes of {shown(path)} exist nowhere"))
         if claimed:
             late = (path for path in self._unfinished if self._is_late(path, at_claim))
-            found += [self._describe_late(path) for path in sorted(islice(late, VIOLATIONS_MAX))]
+            found += [self._describe_late(path) for path in sorted(islice(late, most))]
         return found
 
     def _moved_contents(self) -> Iterator[tuple[Content, bytes]]:

@@ -47,11 +47,18 @@ class Judges:
         return (claim is not None and output_size >= claim) or (ended and self._plan.define.durable)
 
     def judge(
-        self, tree: Tree, answers: Answers, *, claimed: bool, at_claim: Tree | None = None
+        self,
+        tree: Tree,
+        answers: Answers,
+        *,
+        claimed: bool,
+        at_claim: Tree | None = None,
+        live: bool = False,
     ) -> Judgement:
+        """Most violations of a `live` world may turn out to be values that vary, so all count."""
         found = []
         if self._plan.builtin:
-            found = self.rules.violations(tree, claimed=claimed, at_claim=at_claim)
+            found = self.rules.violations(tree, claimed=claimed, at_claim=at_claim, every=live)
         unjudged = None
         for role, answer in answers.given.items():
             if answer.timed_out:

@@ -23,9 +23,11 @@ class Ending(Struct, frozen=True):
     """None if the view was not asked."""
 
 
-def is_doubtful(judgement: Judgement) -> bool:
-    """Whether a further recording could explain a violation away."""
-    return any(v.unknown_value or v.rule is Rule.NOT_DURABLE for v in judgement.violations)
+def is_doubtful(violation: Violation, *, after_one_recording: bool) -> bool:
+    """Whether a further recording could explain it away. A name that varies shows at once."""
+    return violation.unknown_value or (
+        violation.rule is Rule.NOT_DURABLE and not after_one_recording
+    )
 
 
 def believed(judgement: Judgement, own: Ending, others: Sequence[Ending]) -> Judgement:

@@ -22,6 +22,8 @@ class Landmark(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """How many others follow the last of those."""
     shape: str
     """A digest of the steady ops' kinds and of which of them share a path."""
+    paths: tuple[str, ...] = ()
+    """The last of the paths that those ops and the next one name, by first appearance."""
 
 
 class Case(Struct, frozen=True, kw_only=True):

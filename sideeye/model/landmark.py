@@ -12,6 +12,7 @@ from sideeye.model.order import SYNC_KINDS, is_ordered, is_unknown, named_paths
 from sideeye.model.recording import Recording
 
 START, END = "(start)", "(end)"
+_PATHS_MAX = 200
 _FNV_BASIS, _FNV_PRIME = 0xCBF29CE484222325, 0x100000001B3
 
 
@@ -39,6 +40,7 @@ def landmark(ops: Sequence[Op], point: int) -> Landmark:
         steady_ops=len(steady),
         ops_since=point - 1 - (steady[-1] if steady else 0),
         shape=_shape(ops[at - 1] for at in steady),
+        paths=tuple(map(os.fsdecode, _paths_up_to(ops, point))),
     )
 
 
@@ -54,21 +56,36 @@ def find_point(case: Case, recording: Recording) -> int | None:
     first, last = steady[mark.steady_ops] + 1, steady[mark.steady_ops + 1]
     named = named_paths(ops)
 
+    def is_path(now: bytes, then: bytes) -> bool:
+        return now == then or is_unknown(then, recording.initial, named)
+
     def is_op(op: Op | None, kind: str, path: str) -> bool:
         if op is None or op.kind.value != kind:
             return op is None and kind in (START, END)
-        wanted = os.fsencode(path).removeprefix(os.fsencode(case.define.state)).lstrip(b"/")
-        return op.path.lstrip(b"/") == wanted or is_unknown(wanted, recording.initial, named)
+        then = os.fsencode(path).removeprefix(os.fsencode(case.define.state))
+        return is_path(op.path.lstrip(b"/"), then.lstrip(b"/"))
 
-    if not mark.ops_since and not is_op(
-        neighbours(ops, first)[0], case.after_class, case.after_path
-    ):
-        return None
+    def leads_there(point: int) -> bool:
+        after, before = neighbours(ops, point)
+        if (
+            point == first
+            and not mark.ops_since
+            and not is_op(after, case.after_class, case.after_path)
+        ):
+            return False
+        return is_op(before, case.before_class, case.before_path) and all(
+            map(is_path, _paths_up_to(ops, point), map(os.fsencode, mark.paths))
+        )
+
     nearest = sorted(range(first, last + 1), key=lambda at: abs(at - first - mark.ops_since))
-    for point in nearest:
-        if is_op(neighbours(ops, point)[1], case.before_class, case.before_path):
-            return point
-    return None
+    return next(filter(leads_there, nearest), None)
+
+
+def _paths_up_to(ops: Sequence[Op], point: int) -> list[bytes]:
+    """Those inside the state: another checkout has other outside paths."""
+    leading = (*filter(_is_steady, ops[: point - 1]), *ops[point - 1 : point])
+    paths = dict.fromkeys(path for op in leading for path in op.paths if not path.startswith(b"/"))
+    return list(paths)[-_PATHS_MAX:]
 
 
 def _find_legacy_point(case: Case, ops: Sequence[Op]) -> int | None:

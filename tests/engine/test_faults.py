@@ -92,3 +92,9 @@ def test_all_faults_share_one_report(project):
     ]
     assert [finding.fault for finding in report.findings] == ["power-loss"]
     assert outcome(project.explore(DURABLE, fault="all", durable=True)) == "PASS"
+
+
+def test_a_confirmed_failure_outranks_a_refusal_in_a_later_fault(project):
+    operation = "exec 3>> log; sleep 60 & echo new > f || exit 1; kill $!; wait"
+    assert outcome(project.explore(operation)) == "FAIL"
+    assert outcome(project.explore(operation, fault=("crash", "disk-full"))) == "FAIL"

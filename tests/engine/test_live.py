@@ -77,3 +77,25 @@ def test_a_timestamp_in_a_name_never_fails_a_correct_program(project):
 def test_a_varying_file_may_still_not_be_empty(project):
     report = project.explore("date +%s%N > f", worlds="live")
     assert (outcome(report), report.earliest.observed) == ("FAIL", "f is empty")
+
+
+@pytest.mark.parametrize("count", [3, 32])
+def test_varying_files_do_not_hide_an_empty_one(project, count):
+    operation = python(f"""
+import time
+for n in range({count}):
+    fd = os.open(f'a{{n}}', os.O_WRONLY)
+    os.write(fd, b'%d' % time.time_ns())
+open('z', 'w').write('new')""")
+    setup = f"for n in $(seq 0 {count - 1}); do echo 1 > a$n; done; echo old > z"
+    report = project.explore(operation, setup=setup, check="grep -qx '[0-9]*' a0", worlds="live")
+    assert outcome(report) == "FAIL"
+
+
+def test_a_value_that_often_repeats_by_chance_never_fails_a_correct_program(project):
+    # Two recordings, then four live runs with another value, then three that agree by chance.
+    source = (
+        f"{counter(project)}open('t', 'w').write('a b' if run in (0, 1, 6, 7, 8) else 'b a')\n"
+        "os.rename('t', 'f'); os.fsync(os.open('.', 0))"
+    )
+    assert outcome(project.explore(python(source), worlds="live", jobs=1)) == "worlds_unjudged"

@@ -48,3 +48,11 @@ def test_when_success_is_claimed_is_part_of_the_order(project):
         "os.rename('t', 'data'); print('saved')"
     )
     assert outcome(project.explore(python(source), setup=SETUP, marker="saved")) == "FAIL"
+
+
+def test_orders_beyond_the_most_are_listed_as_not_tested(project):
+    order = "['a', 'b', 'c'][run % 3 :] + ['a', 'b', 'c'][: run % 3]"
+    operation = python(f"{counter(project)}for name in {order}:\n{REPLACE}")
+    report = project.explore(operation, setup="echo 1 | tee a b > c", max_orders=2)
+    assert (outcome(report), report.orders_explored) == ("PASS", 2)
+    assert any("3 came up in 8 recordings, and 2" in text for text in report.not_tested)

@@ -1,9 +1,14 @@
 """Each way to an empty PASS is refused before any world is run, beside a control that passes."""
 
+import subprocess
+
 import pytest
 
 from sideeye import Limits
-from tests.engine.project import BY_RENAME, OLD_OR_NEW, outcome
+from sideeye.workers.pool import namespaces_unavailable
+from tests.engine.project import BY_RENAME, IN_PLACE, OLD_OR_NEW, outcome, shell
+from tests.support.cli import SIDEEYE, read_json, write_config
+from tests.support.needs import need, need_program
 
 SOUND = {"operation": BY_RENAME + "; echo saved", "marker": "saved", "check": OLD_OR_NEW}
 SOUND |= {"view": "cat f", "builtin": True}
@@ -99,3 +104,37 @@ def test_a_failure_outranks_an_unjudged_world(project):
     report = project.explore(": > tmp; rm tmp; echo new > f", check=check, world_timeout_s=1)
     assert outcome(report) == "FAIL"
     assert report.coverage[0].unjudged == 1
+
+
+@pytest.mark.parametrize("clock", ["date +%s", "stat -c %z f"])
+def test_a_view_that_prints_a_time_never_fails_a_correct_program(project, clock):
+    report = project.explore(f"sleep 1; {BY_RENAME}", view=f"cat f; {clock}", recordings=1)
+    assert outcome(report) == "view_not_repeatable"
+
+
+def test_a_check_kept_in_the_state_is_not_falsified_by_its_own_junk(project):
+    setup = "echo old > f; echo 'exit 0' > check.sh"
+    report = project.explore(IN_PLACE, setup=setup, check="sh check.sh", builtin=False)
+    assert outcome(report) == "checker_not_falsified"
+
+
+def test_oracle_verified_is_false_when_strace_disagrees(project):
+    need_program("strace")
+    tracer = "/proc/$(awk '/TracerPid/ {print $2}' /proc/$$/status)/comm"
+    report = project.explore(
+        f"{BY_RENAME}; if grep -q strace {tracer}; then : > g; fi", oracle="strace"
+    )
+    assert outcome(report) == "oracle_missed_operation"
+    assert not report.oracle_verified
+
+
+@pytest.mark.parametrize(("flags", "status"), [([], 2), (["--allow-unverified"], 0)])
+def test_a_pass_without_the_kernel_witness_must_be_allowed(project, flags, status):
+    need(namespaces_unavailable() is None, "user namespaces")
+    no_inotify = 'echo 0 > /proc/sys/user/max_inotify_instances && exec "$@"'
+    write_config(project.directory, shell(BY_RENAME))
+    argv = ["unshare", "-Ur", "sh", "-c", no_inotify, "sh", *SIDEEYE, "explore", "--json", "r.json"]
+    done = subprocess.run([*argv, *flags], cwd=project.directory, capture_output=True)
+    report = read_json(project.directory / "r.json")
+    assert (done.returncode, report["oracle_verified"]) == (status, False)
+    assert report.get("unknown_reason") == ("completeness_not_verified" if status else None)

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+import sideeye
 from sideeye.model.landmark import prefix_hash
 from sideeye.model.op import Op, OpKind
 from tests.engine.project import BY_RENAME, IN_PLACE, OLD_OR_NEW, Project, outcome, shell
@@ -97,3 +98,28 @@ def test_an_old_case_counts_only_the_ten_ops(project, ops_total, expected):
     report = project.replay(case)
     assert outcome(report) == expected
     assert [finding.crash_point for finding in report.findings] in ([], [3])
+
+
+def test_replay_does_not_take_another_order_for_the_cases(project):
+    """Index before data is the bug, and replay meets the safe order first."""
+    turn = project.directory / "turn"
+    operation = f"""
+        if [ -e {turn} ]; then rm {turn}; names='data index'; else names='index data'; fi
+        for name in $names; do echo new > tmp; mv tmp $name; done"""
+    keys = {
+        "setup": "echo old > data; echo old > index",
+        "check": "cat data index | xargs | grep -qxE 'old old|new old|new new'",
+    }
+    found = project.explore(operation, **keys)
+    assert outcome(found) == "FAIL"
+    turn.touch()
+    assert outcome(project.replay(found.case)) == "FAIL"
+
+
+def test_a_fresh_state_is_emptied_before_setup_and_put_back(project):
+    case = project.explore(IN_PLACE, setup="test ! -e mine; echo old > f").case
+    project.state.mkdir()
+    (project.state / "mine").write_text("kept")
+    assert outcome(project.replay(case)) == "setup_failed"
+    assert outcome(sideeye.replay(case, project.options(), fresh_state=True)) == "FAIL"
+    assert (project.state / "mine").read_text() == "kept"

@@ -4,7 +4,7 @@ import sideeye
 from sideeye.engine.merge import merge
 from sideeye.engine.recordings import record_to_file
 from sideeye.engine.sample import coarse_to_fine, spread
-from tests.engine.project import appends, outcome
+from tests.engine.project import BY_RENAME, OLD_OR_NEW, appends, outcome
 
 LATE_BUG = f"{appends(40)}; {{ seq 40; }} | while read n; do echo $n; done > g"
 SETUP = "echo old | tee f > g"
@@ -79,3 +79,35 @@ def test_merge_refuses_missing_repeated_and_foreign_shards(project):
     ):
         report = merge(reports)
         assert (outcome(report), seen in report.message) == ("define_invalid", True)
+
+
+def test_a_saved_recording_is_held_to_the_marker(project):
+    path = project.directory / "run.recording"
+    record_to_file(*project.split(f"echo saved; {BY_RENAME}"), path)
+    assert outcome(project.explore(BY_RENAME, marker="saved", recording=path)) == "FAIL"
+    assert (
+        outcome(project.explore(BY_RENAME, marker="svaed", recording=path))
+        == "marker_never_observed"
+    )
+
+
+def test_shards_that_judged_no_world_do_not_merge_to_a_pass(project):
+    path = project.directory / "run.recording"
+    keys = {"setup": "echo old > f; echo x > g", "check": OLD_OR_NEW, "fault": "disk-full"}
+    record_to_file(*project.split("rm g", **keys), path)
+    assert outcome(project.explore("rm g", recording=path, **keys)) == "nothing_could_fail"
+    shards = [project.explore("rm g", recording=path, shard=(k, 2), **keys) for k in (1, 2)]
+    assert outcome(merge(shards)) == "nothing_could_fail"
+
+
+def test_a_sample_is_spread_over_the_orders(project):
+    """The second order is unsafe for half of its run."""
+    turn = project.directory / "turn"
+    operation = f"""
+        if [ -e {turn} ]; then rm {turn}; : > f; else : > {turn}; fi
+        for n in $(seq 20); do echo $n; done >> g; {BY_RENAME}
+        for n in $(seq 20); do echo $n; done >> g"""
+    assert outcome(project.explore(operation)) == "FAIL"
+    turn.unlink(missing_ok=True)
+    report = project.explore(operation, max_worlds=40, allow_partial=True)
+    assert (outcome(report), report.orders_explored) == ("FAIL", 2)

@@ -124,3 +124,30 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_report(project, namespace
     )
     assert (outcome(remote), remote.way, len(killed)) == ("FAIL", "cluster", 1)
     assert comparable(remote) == comparable(project.explore(operation, **KEYS))
+
+
+@pytest.mark.parametrize("how", ["file", "directory"])
+def test_a_check_that_reads_below_a_directory_renamed_outside_gets_live_worlds(project, how):
+    out = project.directory / "out"
+    out.mkdir()
+    publish = {
+        "file": f"mkdir -p {out}/blobs; echo x > {out}/blobs/blob",
+        "directory": f"cd {out}; mkdir -p staging; echo x > staging/blob; mv staging blobs",
+    }[how]
+    clear = {
+        "file": f"rm -f {out}/blobs/blob",
+        "directory": f"[ ! -e {out}/blobs ] || mv {out}/blobs {out}/staging",
+    }[how]
+    operation = f"{clear}; {BY_RENAME}; echo done > log; {publish}"
+    check = f"{OLD_OR_NEW}; grep -qx old f || test -s {out}/blobs/blob"
+    assert outcome(project.explore(operation, check=check)) == "FAIL"
+
+
+def test_a_real_kill_with_other_bytes_does_not_erase_a_failure(project):
+    """The flag stands for chance: only the first run's data makes the torn record unreadable."""
+    flag = project.directory / "flag"
+    operation = f"""
+        if [ -e {flag} ]; then first='ok\\n'; else first='o'; fi; : > {flag}
+        printf $first >> f; printf 'k\\n' >> f"""
+    report = project.explore(operation, check="! grep -qvx -e old -e ok -e k f")
+    assert outcome(report) == "FAIL"
