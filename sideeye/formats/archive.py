@@ -48,6 +48,7 @@ _MEMBERS: dict[ArchiveKind, set[str]] = {
     "recording": {DATA, MANIFEST, "recording.json", "ops.json"},
 }
 _NOUNS = {"states": "saved states", "bundle": "bundle", "recording": "recording"}
+_ENCODED_ITEMS_MAX = 1000
 _LOCAL_HEADER = struct.Struct("<26xHH")
 # What zipfile raises for damage depends on the byte that was hit.
 _ZIP_ERRORS = (
@@ -64,6 +65,11 @@ _ZIP_ERRORS = (
 
 class _Versioned(msgspec.Struct):
     manifest_version: int
+
+
+class _Treeless(msgspec.Struct):
+    kind: ArchiveKind
+    chunks: tuple[Chunk, ...]
 
 
 def new_manifest(
@@ -93,16 +99,34 @@ def write_archive(
     level: int,
 ) -> None:
     """`data` is streamed, and its chunks become the manifest's. Equal input gives equal bytes."""
-    with zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=level) as archive:
         archive.comment = archive_mark(manifest.kind)
         chunks = []
         with archive.open(zipfile.ZipInfo(DATA), "w", force_zip64=True) as member:
             for chunk, stored in data:
                 chunks.append(chunk)
                 member.write(stored)
-        listing = msgspec.json.encode(msgspec.structs.replace(manifest, chunks=tuple(chunks)))
-        for name, text in {MANIFEST: listing, **members}.items():
+        with archive.open(MANIFEST, "w", force_zip64=True) as member:
+            for piece in _encoded(msgspec.structs.replace(manifest, chunks=tuple(chunks))):
+                member.write(piece)
+        for name, text in members.items():
             archive.writestr(zipfile.ZipInfo(name), text, zipfile.ZIP_DEFLATED, level)
+
+
+def _encoded(manifest: Manifest) -> Iterator[bytes]:
+    """Its JSON in pieces: the whole takes some 300 bytes for each file of the state."""
+    encode = msgspec.json.encode
+    fields = [field for field in msgspec.structs.asdict(manifest).items() if field[1] is not None]
+    for index, (name, value) in enumerate(fields):
+        yield (b"," if index else b"{") + encode(name) + b":"
+        if not isinstance(value, tuple):
+            yield encode(value)
+            continue
+        yield b"["
+        for start in range(0, len(value), _ENCODED_ITEMS_MAX):
+            yield (b"," if start else b"") + encode(value[start : start + _ENCODED_ITEMS_MAX])[1:-1]
+        yield b"]"
+    yield b"}"
 
 
 def lender_path(path: AnyPath, lender: int) -> str:
@@ -110,14 +134,22 @@ def lender_path(path: AnyPath, lender: int) -> str:
 
 
 @contextmanager
-def open_archive(where: AnyPath | bytes, kind: ArchiveKind, limits: Limits) -> Iterator[Archive]:
+def open_archive(
+    where: AnyPath | bytes, kind: ArchiveKind, limits: Limits, *, trees: bool = True
+) -> Iterator[Archive]:
+    """Without `trees`, the manifest that is read lists only the chunks."""
     with ExitStack() as files:
-        yield Archive(where, kind, limits, files)
+        yield Archive(where, kind, limits, files, trees)
 
 
 class Archive:
     def __init__(
-        self, where: AnyPath | bytes, kind: ArchiveKind, limits: Limits, files: ExitStack
+        self,
+        where: AnyPath | bytes,
+        kind: ArchiveKind,
+        limits: Limits,
+        files: ExitStack,
+        trees: bool,
     ) -> None:
         self.limits = limits
         self._kind = kind
@@ -127,7 +159,7 @@ class Archive:
         with self.reading():
             self._zip, own = self._open(where)
             self._data = {0: own}
-            self.manifest = self._read_manifest()
+            self.manifest = self._read_manifest(trees)
         self.offsets = offsets(self.manifest.chunks)
 
     @contextmanager
@@ -213,11 +245,15 @@ class Archive:
             name_and_extra = _LOCAL_HEADER.unpack(source.read(header, _LOCAL_HEADER.size))
         return archive, (source, header + _LOCAL_HEADER.size + sum(name_and_extra))
 
-    def _read_manifest(self) -> Manifest:
+    def _read_manifest(self, trees: bool) -> Manifest:
         text = self.listing(MANIFEST)
         version = decoded_member(text, _Versioned, MANIFEST).manifest_version
         refuse_later_version(version, MANIFEST_VERSION, "manifest_version", self.subject)
-        manifest = decoded_member(text, Manifest, MANIFEST)
+        if trees:
+            manifest = decoded_member(text, Manifest, MANIFEST)
+        else:
+            treeless = decoded_member(text, _Treeless, MANIFEST)
+            manifest = new_manifest(treeless.kind, (), chunks=treeless.chunks)
         if manifest.kind != self._kind:
             raise refuse(
                 Reason.DEFINE_INVALID,

@@ -30,15 +30,18 @@ _MANIFEST_LEVEL = 1
 
 def write_states(path: str, case: Case, states: SavedStates, previous: str | None) -> None:
     """`previous` is the archive to borrow from."""
-    table = ChunkTable()
-    manifest = states_manifest("states", case, states, table)
     with ExitStack() as files:
         lender = None
-        # Sharing less than a block is not worth a second file.
-        if previous and sum(block.extents[-1].end for block in table.blocks) >= BLOCK_SIZE:
+        # First, so that the text of its manifest is gone from memory before ours is built.
+        if previous:
             with suppress(Refused):
-                archive = files.enter_context(open_archive(previous, "states", Limits()))
-                lender = _Lender(archive, previous, path)
+                opening = open_archive(previous, "states", Limits(), trees=False)
+                lender = _Lender(files.enter_context(opening), previous, path)
+        table = ChunkTable()
+        manifest = states_manifest("states", case, states, table)
+        # Sharing less than a block is not worth a second file.
+        if sum(block.extents[-1].end for block in table.blocks) < BLOCK_SIZE:
+            lender = None
         # The state may hold secrets that only its owner could read.
         with streamed_file(path, 0o600) as file:
             write_archive(file, manifest, _data(table, lender), {}, _MANIFEST_LEVEL)

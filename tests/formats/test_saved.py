@@ -173,6 +173,20 @@ def test_a_large_state_is_streamed(tmp_path):
     assert disk_bytes(tmp_path) > 48 * MIB > 6 * peak
 
 
+def test_a_state_of_many_files_is_saved_in_little_memory(tmp_path):
+    files = {b"%s/%d" % (b"long" * 60, n): b"file %d " % n * 4 for n in range(4000)}
+    states = states_with(files)
+    for _ in ("the first case", "one that borrows from it"):
+        tracemalloc.start()
+        try:
+            saved = save(tmp_path, states)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+        assert peak < 1800 * len(files)
+    assert_saved(saved, states)
+
+
 @pytest.mark.parametrize("blocked", ["states", "evidence"])
 def test_no_case_is_written_unless_all_the_rest_was(tmp_path, blocked):
     suffix = {"states": "zip", "evidence": "json"}[blocked]
