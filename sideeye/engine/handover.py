@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import stat
 from contextlib import suppress
-from hashlib import sha256
 from pathlib import Path
 
 from msgspec import Struct
@@ -33,6 +32,12 @@ class Bundled(Struct, frozen=True):
     omissions: tuple[Omission, ...]
 
 
+class CheckedOut(Struct, frozen=True):
+    omissions: tuple[Omission, ...]
+    devices: tuple[bytes, ...]
+    """Of a bundle: a stranger's device node would give access to that device."""
+
+
 def evidence(path: AnyPath, limits: Limits) -> tuple[Evidence, tuple[Omission, ...]]:
     """`path` is a case, a bundle or an evidence file."""
     if not is_archive(path) and (alone := read_evidence_file(path, limits)):
@@ -42,7 +47,7 @@ def evidence(path: AnyPath, limits: Limits) -> tuple[Evidence, tuple[Omission, .
         return _pointing_at(found, path) if opened.is_bundle else found, opened.omissions
 
 
-def checkout(path: AnyPath, directory: AnyPath, limits: Limits) -> tuple[Omission, ...]:
+def checkout(path: AnyPath, directory: AnyPath, limits: Limits) -> CheckedOut:
     """Write the crashed state. Returns what is missing from it."""
     with open_saved(path, limits) as opened:
         states = _states(opened, path)
@@ -57,7 +62,7 @@ def checkout(path: AnyPath, directory: AnyPath, limits: Limits) -> tuple[Omissio
                 f"{shown_path(target)} is incomplete: {refused.refusal.message}",
                 "remove it, and check out where there is room and you may write",
             ) from refused
-        return (*states.omissions, *devices)
+        return CheckedOut(states.omissions, devices)
 
 
 def bundle(case_path: AnyPath, output: AnyPath, budget_bytes: int, limits: Limits) -> Bundled:
@@ -111,6 +116,7 @@ def _prepare(target: Path) -> None:
     try:
         if not os.path.lexists(target):
             target.parent.mkdir(parents=True, exist_ok=True)
+            target.mkdir(0o700)
         elif target.is_symlink() or not target.is_dir() or os.listdir(target):
             raise refuse(
                 Reason.ENVIRONMENT,
@@ -125,13 +131,13 @@ def _prepare(target: Path) -> None:
         ) from error
 
 
-def _disarmed(tree: Tree) -> tuple[Tree, tuple[Omission, ...]]:
+def _disarmed(tree: Tree) -> tuple[Tree, tuple[bytes, ...]]:
     """A stranger's tree with nothing that grants a privilege, and the devices taken from it."""
     uid, gid = os.geteuid(), os.getegid()
     devices = []
     for path, inode, node in tree.walk():
         if node.kind in _DEVICES:
-            devices.append(Omission(path=path, size=0, sha256=sha256().hexdigest()))
+            devices.append(path)
             for parent, name in node.links:
                 tree = tree.unlink(parent, name)
             continue

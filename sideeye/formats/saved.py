@@ -112,6 +112,9 @@ class Opened:
         self._files = files
         self._bundle = self._open_bundle() if is_archive(path) else None
         self.is_bundle = self._bundle is not None
+        # Building a bundle's trees is what checks its entries, so every reader does it.
+        states = self.states if self.is_bundle else None
+        self.omissions: tuple[Omission, ...] = states.omissions if states else ()
         self.case = (
             parse_case(_document(self._bundle, "case.json"), path)
             if self._bundle
@@ -146,13 +149,6 @@ class Opened:
             return None
         archive.verify()
         return read_states(archive)
-
-    @property
-    def omissions(self) -> tuple[Omission, ...]:
-        """`states.omissions`, without the cost of building the trees."""
-        from sideeye.formats.states import read_omissions
-
-        return read_omissions(self._bundle.manifest) if self._bundle else ()
 
     def _open_bundle(self) -> Archive:
         from sideeye.formats.archive import open_archive

@@ -2,11 +2,13 @@ import json
 import os
 import shutil
 import stat
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from sideeye.engine.handover import bundle, checkout, evidence
+from sideeye.engine.handover import CheckedOut, bundle, checkout, evidence
 from sideeye.model.content import Content
 from sideeye.model.tree import Inode, Kind
 from tests.formats.samples import (
@@ -14,6 +16,7 @@ from tests.formats.samples import (
     ODD_NAME,
     noise,
     refusal_of,
+    rewrite_archive,
     save,
     states_of,
     states_with,
@@ -43,7 +46,7 @@ def test_checkout_writes_the_crashed_state(tmp_path, bundled):
     states = states_of(varied_tree())
     path = bundle_of(tmp_path, states) if bundled else save(tmp_path / "work", states).case
     out = tmp_path / "new" / "crashed"
-    assert checkout(path, out, LIMITS) == ()
+    assert checkout(path, out, LIMITS) == CheckedOut((), ())
     assert (out / "db").read_bytes() == b""
     assert (out / os.fsdecode(ODD_NAME)).read_bytes() == b"x\0\0"
     assert (out / "hard").read_bytes() == states.crashed.at(b"hard").content.read()
@@ -71,13 +74,20 @@ def test_checkout_fills_an_empty_directory_and_touches_nothing_else(tmp_path, sa
     assert sorted(os.listdir(tmp_path / "empty")) == ["db", "notes"]
 
 
+def test_a_directory_that_cannot_be_made_is_not_called_incomplete(saved):
+    message = refusal_of(checkout, saved.case, "/proc/crashed", LIMITS).message
+    assert message.startswith("cannot check out into /proc/crashed")
+
+
 def test_a_bundle_brings_no_device_setuid_bit_capability_or_foreign_owner(tmp_path):
     capability = ((b"security.capability", b"\0\0\0\2" + b"\xff" * 4 + bytes(12)),)
     program = Inode(Kind.FILE, 0o6755, 4242, 4242, content=Content.of(b"x"), xattrs=capability)
     tree = with_node(varied_tree(), b"program", program)
     tree = with_node(tree, b"null", Inode(Kind.CHARACTER_DEVICE, device=os.makedev(1, 3)))
-    omissions = checkout(bundle_of(tmp_path, states_of(tree)), tmp_path / "out", LIMITS)
-    assert [omission.path for omission in omissions] == [b"null"]
+    argv = ["-m", "sideeye", "checkout", bundle_of(tmp_path, states_of(tree)), tmp_path / "out"]
+    said = subprocess.check_output([sys.executable, *argv], text=True)
+    assert said.endswith("1 device node\n  null\n")
+    assert "budget" not in said
     assert not (tmp_path / "out/null").exists()
     status = (tmp_path / "out/program").stat()
     assert (stat.S_IMODE(status.st_mode), status.st_uid) == (0o755, os.geteuid())
@@ -87,7 +97,7 @@ def test_a_bundle_brings_no_device_setuid_bit_capability_or_foreign_owner(tmp_pa
 def test_every_reader_says_what_a_bundle_lacks(tmp_path):
     files = {b"large": noise(90_000), b"medium": noise(20_000, 1), b"small": b"kept"}
     path = bundle_of(tmp_path, states_with(files), budget=50_000)
-    omissions = checkout(path, tmp_path / "out", LIMITS)
+    omissions = checkout(path, tmp_path / "out", LIMITS).omissions
     assert [(omission.path, omission.size) for omission in omissions] == [(b"large", 90_000)]
     assert sorted(os.listdir(tmp_path / "out")) == ["db", "medium", "small"]
     assert evidence(path, LIMITS)[1] == omissions
@@ -101,6 +111,14 @@ def test_a_damaged_bundle_writes_nothing(tmp_path):
     assert "damaged" in refusal_of(checkout, path, tmp_path / "out", LIMITS).message
     assert "damaged" in refusal_of(evidence, path, LIMITS).message
     assert not (tmp_path / "out").exists()
+
+
+def test_every_reader_refuses_a_bundle_whose_entry_points_outside(tmp_path):
+    path = bundle_of(tmp_path, states_with({b"notes": b"kept"}))
+    rewrite_archive(path, {"manifest.json": lambda text: text.replace(b'"notes"', b'"../notes"')})
+    assert "points outside" in refusal_of(checkout, path, tmp_path / "out", LIMITS).message
+    assert "points outside" in refusal_of(evidence, path, LIMITS).message
+    assert os.listdir(tmp_path) == [path.name]
 
 
 def test_evidence_comes_from_a_case_an_evidence_file_or_a_bundle(tmp_path, saved):

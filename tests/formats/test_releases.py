@@ -81,7 +81,7 @@ def test_an_old_report_and_preflight_document_open(release):
 )
 def test_old_states_check_out_with_their_evidence(release, tmp_path, name, db):
     assert handover.evidence(release / name, LIMITS)[0].finding.subject == "db"
-    assert handover.checkout(release / name, tmp_path / "out", LIMITS) == ()
+    assert handover.checkout(release / name, tmp_path / "out", LIMITS).omissions == ()
     assert (tmp_path / "out/latest").read_bytes() == db
     assert (tmp_path / "out/history").read_bytes() == HISTORY
 

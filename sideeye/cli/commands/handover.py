@@ -36,8 +36,9 @@ def checkout(case: str, directory: str, **values: Any) -> int:
     """Write the crashed state of a case into a new directory."""
     from sideeye.engine import handover
 
-    omissions = handover.checkout(case, directory, limits_from(values))
-    console.out(f"Wrote the crashed state to {shown(directory)}\n" + _missing(omissions))
+    written = handover.checkout(case, directory, limits_from(values))
+    lacking = _missing(written.omissions) + _not_made(written.devices)
+    console.out(f"Wrote the crashed state to {shown(directory)}\n" + lacking)
     return 0
 
 
@@ -77,6 +78,13 @@ def _missing(omissions: Sequence[Omission]) -> str:
         f"sha256 {shown(omission.sha256)})\n"
         for omission in omissions
     ]
-    return f"Missing, to meet the bundle's size budget: {counted(len(rows), 'file')}\n" + "".join(
-        rows
-    )
+    heading = f"Missing, to meet the bundle's size budget: {counted(len(rows), 'file')}\n"
+    return heading + "".join(rows)
+
+
+def _not_made(devices: Sequence[bytes]) -> str:
+    if not devices:
+        return ""
+    nodes = counted(len(devices), "device node")
+    heading = f"Not made, since a bundle may not grant access to a device: {nodes}\n"
+    return heading + "".join(f"  {shown(path)}\n" for path in devices)
