@@ -114,6 +114,9 @@ class Diagnoser:
             return damage or cures.success_before_change(failed.paths[-1], point)
         if claimed and (world.ended or self._marker is not None):
             return cures.error_ignored(point, failed, "reports success", damage)
+        # The cure for the damage alone would have this program rename a damaged file into place.
+        if damage and world.ended and self._recording.outcome.exit_code == 0:
+            return cures.error_ignored(point, failed, "exits with status 0", damage)
         return damage or (None if suspects else self._stopped_between_files(tree, expected))
 
     def _damage(self, path: bytes, tree: Tree, point: int, *, stopped: bool) -> Diagnosis | None:

@@ -189,6 +189,13 @@ def test_a_reported_error_after_a_truncation_blames_the_truncation():
     assert "temporary file" in ignored.cure
 
 
+def test_status_0_after_a_failed_write_ignores_it_even_with_no_claim_declared():
+    script = Script(f=b"old").truncate("f").fail(OpKind.WRITE, "f", ENOSPC)
+    diagnosis = diagnose(script, broken(Rule.HYBRID), expected=NEW, ended=True)
+    assert diagnosis.name == "error_ignored"
+    assert "exits with status 0. Also: f is truncated" in diagnosis.explanation
+
+
 def test_an_error_that_stops_the_program_between_two_files():
     script = Script(a=b"1", b=b"1").replace("a", b"2").fail(OpKind.OPEN, "tmp", ENOSPC)
     expected = Tree.from_files({b"a": b"2", b"b": b"2"})
