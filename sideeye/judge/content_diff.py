@@ -34,10 +34,15 @@ def content_diff(source: Content, crashed: Content, focus: int = 0) -> str | Non
     if not crashed.size and not start and passed < _RUN_LINES_MAX - 1:
         passed = 0
     where = f"byte {offset:,}" if start else f"line {passed + 1:,}"
+    # An excerpt from the middle of a long line does not show where it lies.
+    if crashed.size and not start and offset - ours.rfind(b"\n", 0, offset) > _WIDTH - _LEAD_IN:
+        where += f", at byte {offset:,} of the file"
     skipped = max(0, passed - 1) if crashed.size else passed
     old, new = _lines(ours)[skipped:], _lines(theirs)[skipped:]
-    cut = max(source.size, crashed.size) > end or max(len(old), len(new)) > _COMPARED_LINES_MAX
-    lines = list(_changed_lines(old[:_COMPARED_LINES_MAX], new[:_COMPARED_LINES_MAX], cut))
+    # Against nothing there is no costly comparison, so all lines can be counted.
+    most = _COMPARED_LINES_MAX if old and new else len(old) + len(new)
+    cut = max(source.size, crashed.size) > end or max(len(old), len(new)) > most
+    lines = list(_changed_lines(old[:most], new[:most], cut))
     if len(lines) > _SHOWN_LINES_MAX or (cut and crashed.size):
         lines[_SHOWN_LINES_MAX:] = ["..."]
     return "\n".join([f"@@ {where} @@", *lines])

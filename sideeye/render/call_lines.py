@@ -69,7 +69,7 @@ def source_lines(calls: Sequence[Call], cwd: str | None) -> Iterator[Line]:
     listed: set[Frame] = set()
     for site, numbers in points.items():
         who = f"call{'s' * (len(numbers) > 1)} {' and '.join(map(str, numbers))}"
-        if not (frames := _telling_frames(site.frames)):
+        if not (frames := _telling_frames([frame for frame in site.frames if frame.line])):
             cut = "..." if len(site.program) > _PROGRAM_WIDTH else ""
             yield line("call", f"{who}: made by {site.program[:_PROGRAM_WIDTH]}{cut}")
             continue
@@ -77,17 +77,18 @@ def source_lines(calls: Sequence[Call], cwd: str | None) -> Iterator[Line]:
         yield line("call", f"{who}: {_place(innermost, cwd)}")
         if innermost.text:
             yield line("quoted", innermost.text.strip())
+        if not (compiled := site.frames[-1]).line:
+            module = compiled.file.rpartition("/")[2]
+            yield line("call", f"  through compiled code: {compiled.function} in {module}")
         new_callers = [frame for frame in reversed(callers) if frame not in listed]
         listed.update(callers)
         yield from _callers(new_callers, cwd)
 
 
 def _telling_frames(frames: Sequence[Frame]) -> list[Frame]:
-    """Without the innermost ones that belong to the language's own runtime."""
-    kept = list(frames)
-    while kept and is_library(kept[-1]) and not _PACKAGE_ROOT.match(kept[-1].file):
-        kept.pop()
-    return kept
+    """Without those at either end that belong to the language's own runtime."""
+    telling = [at for at, f in enumerate(frames) if _is_own(f) or _PACKAGE_ROOT.match(f.file)]
+    return list(frames[telling[0] : telling[-1] + 1]) if telling else []
 
 
 def _callers(frames: Sequence[Frame], cwd: str | None) -> Iterator[Line]:

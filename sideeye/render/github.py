@@ -46,6 +46,7 @@ def _place(exhibit: Exhibit, cwd: str, root: str) -> dict[str, str]:
     """The innermost line of the checkout's own code, or else the innermost that is known."""
     calls = guilty_calls(exhibit) if isinstance(exhibit, Finding) else []
     frames = [frame for call in calls if call.site for frame in reversed(call.site.frames)]
+    frames = [frame for frame in frames if frame.line]
     if not frames:
         return {}
     inside = os.path.join(root, "")

@@ -24,6 +24,11 @@ _RULE_MEANINGS = {
     "post-success": "what was reported as done must be there",
     "checker": "the declared check or view must accept every state",
 }
+_HOW_TO_REPRODUCE = (
+    "The case is {case}. `sideeye checkout CASE DIR` writes out the files as the fault left them. "
+    "The command below runs the program again; on another machine, give it a bundle "
+    "(`sideeye bundle CASE -o FILE`) and `--config` with the paths there."
+)
 _SURVIVAL = {"no": "no", "not_applicable": "", "unknown": "unknown"}
 
 
@@ -49,7 +54,7 @@ def evidence_markdown(evidence: Evidence, omissions: Sequence[Omission] = ()) ->
         *_sections(sections(("Not tested", _bullets(evidence.caveats))), "##"),
     ]
     if run.is_given(evidence.replay):
-        blocks += ["## Reproduce", f"The case is {_code(evidence.case)}."]
+        blocks += ["## Reproduce", _HOW_TO_REPRODUCE.format(case=_code(evidence.case))]
         blocks.append(_fenced([shown(evidence.replay)], "sh"))
     return "\n\n".join(blocks) + "\n"
 

@@ -265,7 +265,7 @@ function pointDetail() {
   if (inRanges(timeline.unjudged, point)) {
     nodes.push(element("h2", "", `Not judged: a world ${moment}`));
   }
-  if (!nodes.length) nodes.push(element("h2", "", `No failure was found ${moment}`));
+  if (!nodes.length) nodes.push(element("h2", "", `No failure was found in a world ${moment}`));
   if (!finding && !worlds.length) {
     nodes.push(element("p", "", "The page keeps the files of some worlds only, and not of this one."));
   }

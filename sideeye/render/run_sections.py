@@ -104,7 +104,11 @@ def _items(texts: Sequence[str]) -> list[Line]:
 
 def _warnings(document: Observed) -> list[Line]:
     texts = (*document.define_warnings, *document.warnings)
-    return [part for text in texts for part in lines("plain", text)]
+    found = []
+    for text in texts:
+        first, _, rest = text.partition("\n")
+        found += [line("prose", f"- {first}" if len(texts) > 1 else first), *lines("plain", rest)]
+    return found
 
 
 def _explored(report: Report) -> Iterator[Line]:

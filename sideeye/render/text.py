@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 
 from sideeye.model.finding import Exhibit, Finding
 from sideeye.model.report import Preflight, Report, Verdict
 from sideeye.model.text import counted
 from sideeye.render import run_sections as run
 from sideeye.render.finding_sections import finding_sections
-from sideeye.render.phrases import headline
+from sideeye.render.phrases import guilty_calls, headline
 from sideeye.render.section import Line, Section, lines, sections
 
 _WIDTH = 100
@@ -20,6 +21,8 @@ _STYLE_COLOURS = {"faint": _FAINT, "mark": f"{_BOLD};{_RED}", "removed": _RED, "
 _VERDICT_COLOURS = {"PASS": _GREEN, "ACCEPTED": _GREEN, "FAIL": _RED}
 _ADVICE = ("Cure", "Syncs", "Note")
 _CONTINUING = (*_ADVICE, "Survived", "Confirmed", "Basis", "Replay")
+_ALIKE_IN_FULL_MAX = 3
+_IN_BRIEF = ("Recovery", "Window", "Confirmed", "Basis")
 _GUTTER_STYLES = ("quoted", "removed", "added")
 
 
@@ -41,13 +44,17 @@ def report_text(document: Report | Preflight, *, colour: bool) -> str:
 def _failure(page: _Page, report: Report) -> None:
     found, replay = run.exhibits(report), run.replay_command(report)
     said: dict[tuple[Line, ...], int] = {}
+    alike: dict[Hashable, list[int]] = defaultdict(list)
     for number, exhibit in enumerate(found, 1):
         if len(found) > 1:
             title = f"Finding {number} of {len(found)}"
             page.lines += ["", page.paint(_BOLD, f"{title}: {headline(exhibit, report.state)}")]
         own_replay = exhibit.replay if len(found) > 1 and run.is_given(exhibit.replay) else None
-        body = [*_details(exhibit, report, said, number), *_commands(own_replay)]
-        page.sections(body, spaced=True)
+        earlier = alike[_mistake(exhibit) or number]
+        in_full = len(earlier) < _ALIKE_IN_FULL_MAX
+        body = _details(exhibit, report, said, number) if in_full else _brief(exhibit, earlier[0])
+        page.sections([*body, *_commands(own_replay)], spaced=in_full)
+        earlier.append(number)
     if len(found) > 1:
         page.lines += ["", page.paint(_BOLD, f"In all: {counted(len(found), 'finding')}")]
     page.sections(run.run_sections(report))
@@ -66,6 +73,20 @@ def _details(
         yield Section(
             label, content if first == number else lines("prose", f"As for finding {first}.")
         )
+
+
+def _mistake(exhibit: Exhibit) -> Hashable:
+    """Equal where the same code does the same harm to several files, as a loop does."""
+    if not isinstance(exhibit, Finding) or exhibit.diagnosis is None or exhibit.check_output:
+        return None
+    sites = tuple(call.site for call in guilty_calls(exhibit))
+    return (exhibit.fault, exhibit.diagnosis.name, sites) if sites and all(sites) else None
+
+
+def _brief(exhibit: Exhibit, first: int) -> Iterator[Section]:
+    assert isinstance(exhibit, Finding)
+    yield Section("Cause", lines("prose", f"As for finding {first}, with the same source."))
+    yield from (section for section in finding_sections(exhibit) if section.label in _IN_BRIEF)
 
 
 def _commands(replay: str | None) -> list[Section]:

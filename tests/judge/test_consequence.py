@@ -86,8 +86,14 @@ def test_a_text_diff_has_its_line_and_context():
 
 
 def test_a_long_line_is_shown_where_it_differs():
-    _, removed, added = diff(b"x" * 900 + b"old", b"x" * 900 + b"new").split("\n")
+    head, removed, added = diff(b"x" * 900 + b"old", b"x" * 900 + b"new").split("\n")
+    assert head == "@@ line 1, at byte 900 of the file @@"
     assert (removed[:5], removed[-4:], added[-4:]) == ("-...x", "xold", "xnew")
+
+
+def test_the_lines_of_a_lost_file_are_counted_when_all_were_read():
+    assert diff(b"line\n" * 500, b"").endswith("-... 497 more lines")
+    assert "at least" in diff(b"line\n" * 50_000, b"")
 
 
 def test_the_end_of_an_excerpt_is_not_shown_as_a_change():

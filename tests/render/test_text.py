@@ -5,7 +5,7 @@ import sys
 import pytest
 from msgspec.structs import replace
 
-from sideeye.model.finding import CallSite
+from sideeye.model.finding import CallSite, Frame
 from sideeye.model.report import Difference, Preflight, Verdict
 from sideeye.model.text import shown
 from sideeye.render.text import report_text
@@ -54,6 +54,39 @@ def test_a_failing_check_leads_with_the_file_that_is_gone_and_not_with_a_long_me
 def test_without_frames_the_source_is_the_program():
     calls = tuple(replace(call, site=CallSite(program="cp a b")) for call in FINDING.calls)
     assert "made by cp a b" in words(judged(Verdict.FAIL, replace(FINDING, calls=calls)))
+
+
+def made_at(*frames):
+    site = CallSite(program="python3 main.py", language="python", frames=frames)
+    return replace(FINDING, calls=tuple(replace(call, site=site) for call in FINDING.calls))
+
+
+def test_the_source_leaves_out_the_runtime_and_names_compiled_code():
+    finding = made_at(
+        Frame(file="/usr/lib/python3.11/threading.py", line=975, function="run"),
+        Frame(file="/srv/app/main.py", line=3, function="work", text="fast.save()"),
+        Frame(file="/srv/app/fast.abi3.so", line=0, function="save_all"),
+    )
+    assert (
+        "main.py:3 in work | fast.save() through compiled code: save_all in fast.abi3.so Files"
+        in (words(judged(Verdict.FAIL, finding)))
+    )
+
+
+def test_one_mistake_in_a_loop_is_told_in_full_only_three_times():
+    alike = [replace(FINDING, check_output=None, replay=f"sideeye replay {n}") for n in range(5)]
+    elsewhere = replace(made_at(Frame(file="b.py", line=1, function="f")), check_output=None)
+    said = words(judged(Verdict.FAIL, *alike, elsewhere))
+    assert said.count("---- crash ----") == 4
+    assert said.count("As for finding 1, with the same source. Window crash point 2") == 2
+    assert all(finding.replay in said for finding in alike)
+
+
+def test_warnings_are_wrapped_and_told_apart():
+    report = replace(reports.PASS, warnings=("a long warning " * 20, "another"))
+    assert max(map(len, text(report).splitlines())) <= 100
+    assert "Warning - a long warning" in words(report)
+    assert "warning - another" in words(report)
 
 
 def test_every_finding_is_shown_and_a_cure_only_once():

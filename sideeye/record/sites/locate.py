@@ -21,7 +21,7 @@ from sideeye.model.tree import Tree
 from sideeye.record.outside import OnArrival
 from sideeye.record.sites.native import native_frames
 from sideeye.record.sites.python import Tracebacks
-from sideeye.record.sites.snapshot import Snapshot, take_snapshot
+from sideeye.record.sites.snapshot import EXTENSION_MODULE, Snapshot, take_snapshot
 from sideeye.record.tracer import record
 from sideeye.state.site import Site
 from sideeye.state.store import Store
@@ -70,8 +70,13 @@ def call_sites(
                 on_pause=on_pause,
             ).ops
             python = {point: tracebacks.frames(point, launch.cwd) for point in points}
-        others = {point: each for point, each in snapshots.items() if not python[point]}
-        native = native_frames(others) if others else {}
+        in_python = {point for point in points if python[point]}
+        compiled = {
+            point: snapshot
+            for point, snapshot in snapshots.items()
+            if point not in in_python or EXTENSION_MODULE.search(snapshot.maps)
+        }
+        native = native_frames(compiled, in_python) if compiled else {}
     except (OSError, Refused) as error:
         if isinstance(error, Refused) and error.refusal.reason is Reason.PARENT_EXITED:
             raise
@@ -88,7 +93,7 @@ def _site(op: Op, python: tuple[Frame, ...], native: tuple[Frame, ...]) -> CallS
     return CallSite(
         program=pasteable(map(os.fsdecode, op.argv)),
         language="python" if python else "native" if native else None,
-        frames=tuple(replace(frame, text=_source_line(frame)) for frame in python or native),
+        frames=tuple(replace(frame, text=_source_line(frame)) for frame in (*python, *native)),
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from msgspec import DecodeError, json
@@ -17,8 +17,13 @@ from sideeye.record.sites.snapshot import Snapshot
 _TIMEOUT_S = 30.0
 
 
-def native_frames(snapshots: Mapping[int, Snapshot]) -> dict[int, tuple[Frame, ...]]:
-    """By point. What was found before a crash or the timeout is kept."""
+def native_frames(
+    snapshots: Mapping[int, Snapshot], in_python: Collection[int]
+) -> dict[int, tuple[Frame, ...]]:
+    """By point. What was found before a crash or the timeout is kept.
+
+    A point `in_python` has a traceback already, which cannot show an extension module's part.
+    """
 
     def unwind_all(_: Path) -> None:
         from sideeye.record.sites import libdw
@@ -29,7 +34,8 @@ def native_frames(snapshots: Mapping[int, Snapshot]) -> dict[int, tuple[Frame, .
         for point, snapshot in snapshots.items():
             if snapshot.maps not in unwinders:
                 unwinders[snapshot.maps] = Unwinder(library, snapshot)
-            frames = unwinders[snapshot.maps].frames(snapshot)
+            unwinder = unwinders[snapshot.maps]
+            frames = (unwinder.extension_frame if point in in_python else unwinder.frames)(snapshot)
             sys.stdout.write(json.encode((point, frames)).decode() + "\n")
 
     # With no DEBUGINFOD_URLS in its environment, libdw stays off the network.

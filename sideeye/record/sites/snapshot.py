@@ -4,9 +4,15 @@ from __future__ import annotations
 
 import os
 import platform
+import re
 from pathlib import Path
 
 from msgspec import Struct
+
+EXTENSION_MODULE = re.compile(
+    rb"^(?!.*/lib-dynload/).*\.(?:cpython-[^/\n]*|abi3)\.so$", re.MULTILINE
+)
+"""A line that ends in the path of a compiled Python module from outside the standard library."""
 
 _STACK_BYTES_MAX = 1 << 20
 

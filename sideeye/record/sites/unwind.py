@@ -17,7 +17,7 @@ from sideeye.model.finding import Frame
 from sideeye.model.text import decoded
 from sideeye.record.sites import libdw
 from sideeye.record.sites.libdw import Die
-from sideeye.record.sites.snapshot import Snapshot
+from sideeye.record.sites.snapshot import EXTENSION_MODULE, Snapshot
 
 _FRAMES_MAX = 128
 _ANY_TID = 1
@@ -72,6 +72,19 @@ class Unwinder:
                 return []
             frames += self._lines(module, address, decoded(symbol))
         return [frame for frame in reversed(frames) if not _is_runtime(frame)]
+
+    def extension_frame(self, snapshot: Snapshot) -> list[Frame]:
+        """The innermost function of an extension module below the innermost Python line, if any."""
+        self._snapshot = snapshot
+        for address in self._addresses():
+            module = self._dw.dwfl_addrmodule(self._session, address)
+            path = module and self._dw.dwfl_module_info(module, *[None] * 7)
+            symbol = path and self._dw.dwfl_module_addrname(module, address)
+            if symbol and _INTERPRETER_LOOP in symbol:
+                break
+            if symbol and EXTENSION_MODULE.match(path):
+                return [Frame(file=decoded(path), line=0, function=decoded(symbol))]
+        return []
 
     def _addresses(self) -> list[int]:
         addresses: list[int] = []

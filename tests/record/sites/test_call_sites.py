@@ -149,6 +149,27 @@ def test_a_thread_never_gives_anothers_stack(bench, guard):
     assert len(found) >= (20 if "Lock" in guard else 1)
 
 
+def test_an_extension_module_is_named_only_when_it_made_the_call(bench, with_libdw):
+    source = """\
+        #include <stdio.h>
+        void save(void (*then)(void)) {
+            fclose(fopen("state/db", "w"));
+            then();
+        }
+    """
+    module = compile_c(written(bench, "fast.c", source), bench.top, "-O0", "-shared", "-fPIC")
+    module = module.rename(bench.top / "fast.abi3.so")
+    program = """\
+        import ctypes, os
+        then = ctypes.CFUNCTYPE(None)(lambda: os.unlink("state/db"))
+        ctypes.CDLL("./fast.abi3.so").save(then)
+    """
+    sites = locate(bench, [sys.executable, written(bench, "main.py", program)])[1]
+    assert lines(sites[1]) == [("<module>", 3), ("save", 0)]
+    assert sites[1].frames[-1].file == str(module)
+    assert lines(sites[2]) == [("<module>", 3), ("<lambda>", 2)]
+
+
 def test_the_users_sitecustomize_and_search_path_still_work(bench):
     written(bench, "lib/sitecustomize.py", "NAME = 'customised'")
     program = "import os, sys; os.mkdir('state/' + sys.modules['sitecustomize'].NAME)"
