@@ -15,7 +15,7 @@ from functools import cache
 
 from sideeye.model.refusal import Reason, refuse
 from sideeye.model.text import listed, shown
-from sideeye.process.linux import wait_readable
+from sideeye.process.linux import send_signal, wait_readable
 from sideeye.process.signals import Stopped
 
 DEATH_WAIT_S = 5.0
@@ -122,7 +122,7 @@ def _kill(pid: int) -> None:
     with suppress(OSError):
         fd = os.open(f"/proc/{pid}", os.O_RDONLY | os.O_DIRECTORY)
         try:
-            signal.pidfd_send_signal(fd, signal.SIGKILL)
+            send_signal(fd, signal.SIGKILL)
         finally:
             os.close(fd)
 

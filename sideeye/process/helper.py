@@ -113,7 +113,7 @@ class Helper:
         if self._guardian is not None:
             if not linux.wait_readable([self._pidfd], self._deadline):
                 with suppress(ProcessLookupError):
-                    signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
+                    linux.send_signal(self._pidfd, signal.SIGKILL)
             self._control.fill(block=False)
             if not self._control.has_message:
                 self._await_server()

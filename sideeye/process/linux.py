@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
+# Python built against an old libc, as conda's is, has no wrappers. All architectures agree on these.
+_SYS_PIDFD_SEND_SIGNAL = 424
+_SYS_PIDFD_OPEN = 434
 _POLL_MS_MAX = 2**31 - 1
 
 
@@ -29,14 +32,16 @@ def libc() -> ctypes.CDLL:
     return ctypes.CDLL(None, use_errno=True)
 
 
-def call(function: str, *arguments: int | bytes | None) -> None:
+def call(function: str, *arguments: int | bytes | None) -> int:
     """Call a libc function that returns -1 on failure. Integers are passed at full width."""
     import ctypes
 
     words = [ctypes.c_ulong(each) if isinstance(each, int) else each for each in arguments]
-    if getattr(libc(), function)(*words) == -1:
+    result: int = getattr(libc(), function)(*words)
+    if result == -1:
         errno = ctypes.get_errno()
         raise OSError(errno, f"{function}: {os.strerror(errno)}")
+    return result
 
 
 def fork() -> int:
@@ -63,13 +68,18 @@ def set_process_name(name: bytes) -> None:
 def open_pidfd(pid: int) -> int:
     """A descriptor that becomes readable when the process has ended."""
     try:
-        return os.pidfd_open(pid)
-    except (AttributeError, OSError) as error:
+        return call("syscall", _SYS_PIDFD_OPEN, pid, 0)
+    except OSError as error:
         raise refuse(
             Reason.ENVIRONMENT,
             f"cannot watch a process: pidfd_open failed ({error})",
             "use Linux 5.3 or later, allow pidfd_open in the sandbox, or raise `ulimit -n`",
         ) from error
+
+
+def send_signal(pidfd: int, number: int) -> None:
+    """Unlike a pid, a pidfd cannot come to name another process."""
+    call("syscall", _SYS_PIDFD_SEND_SIGNAL, pidfd, number, None, 0)
 
 
 def ms_until(deadline: float | None) -> float | None:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from sideeye.model.command import Launch
 from sideeye.model.options import Limits
+from sideeye.process import linux
 from sideeye.process.run import run
 from tests.support.needs import need
 
@@ -51,7 +52,7 @@ def pid_in(path):
 
 def is_gone(pid, within_s=0):
     try:
-        pidfd = os.pidfd_open(pid)
+        pidfd = linux.call("syscall", 434, pid, 0)  # pidfd_open
     except ProcessLookupError:
         return True
     try:
