@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from sideeye.cli import console
+from sideeye.cli.values import FILE
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+_IN_PROGRAM = "sideeye.in_program"
 
 
 class Flag(click.Option):
@@ -55,7 +61,13 @@ class Command(click.Command):
         cut = args.index("--") if "--" in args else len(args)
         rest = super().parse_args(ctx, args[:cut])
         ctx.params["program"] = tuple(args[cut + 1 :])
+        ctx.meta[_IN_PROGRAM] = "--" in args
         return rest
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        if ctx.meta.get(_IN_PROGRAM):
+            return FILE.shell_complete(ctx, HELP, incomplete)
+        return super().shell_complete(ctx, incomplete)
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return super().collect_usage_pieces(ctx) + ["[-- CMD ARG...]"] * self.takes_program

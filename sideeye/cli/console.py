@@ -8,6 +8,7 @@ import select
 import signal
 import sys
 
+from sideeye.model.refusal import Refusal
 from sideeye.model.text import shown
 
 STDOUT = 1
@@ -41,6 +42,13 @@ def err(text: str) -> None:
 
 def note(line: str) -> None:
     err(f"sideeye: {shown(line)}\n")
+
+
+def explain(refusal: Refusal) -> None:
+    """A message may quote several lines of a command's output."""
+    first, *rest = refusal.message.split("\n")
+    note(first)
+    err("".join(f"  | {shown(line)}\n" for line in rest) + f"Next: {shown(refusal.next_step)}\n")
 
 
 def is_terminal(fd: int) -> bool:

@@ -36,7 +36,6 @@ KEY_FLAGS = (
     _key("--durable", is_flag=True, help="Exiting with the expected status claims success."),
     _key(
         "--expect-status",
-        "--expected-status",
         "expected_status",
         type=STATUS,
         help="The operation's exit status. Default: 0.",
@@ -122,7 +121,8 @@ def sources(values: Mapping[str, Any]) -> list[Source]:
         return [Source(recording, partial(_from_recording, recording, keys | fault))]
     if keys:
         missing = "--state DIR" if "state" not in keys else "--operation CMD, or `-- CMD ARG...`"
-        raise click.UsageError(f"A define given as flags also needs {missing}.")
+        ignored = f" Flags do not add to ./{DEFAULT_CONFIG}." * os.path.lexists(DEFAULT_CONFIG)
+        raise click.UsageError(f"A define given as flags also needs {missing}.{ignored}")
     if not os.path.lexists(DEFAULT_CONFIG):
         raise click.UsageError(
             f"There is no {DEFAULT_CONFIG} here. `sideeye init -- CMD ARG...` writes one; "

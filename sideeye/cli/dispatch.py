@@ -7,22 +7,20 @@ import os
 import click
 
 from sideeye.cli import console, stopping
-from sideeye.cli.root import ROOT
+from sideeye.cli.root import COMPLETION_VARIABLE, ROOT
 from sideeye.model.refusal import Reason, Refusal, Refused
 from sideeye.model.text import shown
 
-COMPLETION_VARIABLE = "_SIDEEYE_COMPLETE"
 _SETUP_ERROR = 3
 
 
 def dispatch(arguments: list[str]) -> int:
-    if instruction := os.environ.get(COMPLETION_VARIABLE):
-        from click.shell_completion import shell_complete
+    # A variable left in the environment must not make `sideeye explore` exit 0.
+    if not arguments and (instruction := os.environ.get(COMPLETION_VARIABLE)):
+        from sideeye.cli.completion import candidates
 
-        # A variable left in the environment must not make `sideeye explore` exit 0.
-        if not arguments:
-            failed = shell_complete(ROOT, {}, "sideeye", COMPLETION_VARIABLE, instruction)
-            return _SETUP_ERROR if failed else 0
+        answer = candidates(instruction)
+        return _SETUP_ERROR if answer is None else console.deliver(answer)
     if not arguments:
         console.err(ROOT.get_help(ROOT.make_context("sideeye", [])) + "\n")
         return _SETUP_ERROR
@@ -38,9 +36,8 @@ def dispatch(arguments: list[str]) -> int:
         refusal = refused.refusal
     except Exception as error:
         refusal = _internal_refusal(error)
-    stopping.raise_if_stopped()
-    console.note(refusal.message)
-    console.err(f"Next: {shown(refusal.next_step)}\n")
+    stopping.raise_if_stopped(refusal)
+    console.explain(refusal)
 
     from sideeye.cli.outputs import write_refusal
 

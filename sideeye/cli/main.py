@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 import signal
 import sys
 
@@ -30,6 +31,7 @@ def _run(arguments: list[str], mask: set[int]) -> int:
     from sideeye.process.signals import Stopped
 
     console.fill_closed_streams()
+    _undo_locale_coercion()
     try:
         stopping.install(mask)
 
@@ -45,3 +47,18 @@ def _run(arguments: list[str], mask: set[int]) -> int:
         finally:
             stopping.die(stop)
     return exit_code
+
+
+def _undo_locale_coercion() -> None:
+    """In the C locale Python exports LC_CTYPE (PEP 538), which changes what commands do."""
+    if os.environ.get("LC_CTYPE") not in ("C.UTF-8", "C.utf8", "UTF-8"):
+        return
+    try:
+        with open("/proc/self/environ", "rb") as file:
+            inherited = dict(entry.partition(b"=")[::2] for entry in file.read().split(b"\0"))
+    except OSError:
+        return
+    if b"LC_CTYPE" in inherited:
+        os.environb[b"LC_CTYPE"] = inherited[b"LC_CTYPE"]
+    else:
+        del os.environ["LC_CTYPE"]

@@ -1,4 +1,4 @@
-"""A flag for every field of Options."""
+"""The flags that fill in Options."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _place = partial(Flag, section="Directories and limits")
 _record = partial(Flag, section="Recording")
 _world = partial(Flag, section="Worlds")
 _share = partial(Flag, section="Several machines")
-_legacy = partial(Flag, section="For scripts written for sideeye 1.x")
+_legacy = partial(Flag, section="For scripts written for the Zig sideeye")
 
 LIMIT_FLAG = _place(
     "--limit",
@@ -26,11 +26,10 @@ LIMIT_FLAG = _place(
     help=f"Change a limit, as in state_bytes=64G. Names: {', '.join(Limits.__struct_fields__)}.",
 )
 RUN_FLAGS = (
-    _place("--work", type=DIRECTORY, help="Holds cases and the store. Default: .sideeye."),
     _place(
-        "--project",
+        "--work",
         type=DIRECTORY,
-        help="Where the default work directory goes. Default: beside the config, or here.",
+        help="Holds cases and the store. Default: .sideeye beside the config, or here.",
     ),
     _place("--state-under", type=DIRECTORY, help="Refuse a state that is not inside this."),
     LIMIT_FLAG,

@@ -91,7 +91,13 @@ def deciding_report(named: Named) -> Report:
     # A gate on PASS and `oracle_verified` has to see the weakest PASS.
     name, report = min(worst, key=lambda run: run[1].exit_code == 0 and run[1].oracle_verified)
     warning = f"of {len(named)} runs, this one decides the exit code: {shown(name)}"
-    return replace(report, warnings=(*report.warnings, warning))
+    others = [
+        f"another run, not in this report, is {other.verdict.value}: {shown(other_name)}"
+        + (f" (case {shown(other.case)})" if other.findings else "")
+        for other_name, other in named
+        if other is not report and other.exit_code
+    ]
+    return replace(report, warnings=(*report.warnings, *others, warning))
 
 
 def write_refusal(arguments: Sequence[str], refusal: Refusal) -> None:

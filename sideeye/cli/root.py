@@ -11,6 +11,7 @@ from sideeye.cli.command import HELP, Command, Flag
 from sideeye.model.version import VERSION
 
 VERSION_LINE = f"sideeye {VERSION}\n"
+COMPLETION_VARIABLE = "_SIDEEYE_COMPLETE"
 
 _MODULES = {
     "demo": "demo",

@@ -14,7 +14,7 @@ from sideeye.cli.option_flags import options_from
 from sideeye.cli.outputs import Named, Outputs, deciding_report
 from sideeye.cli.progress import progress_shown
 from sideeye.model.options import Options
-from sideeye.model.refusal import Reason, Refused, refuse
+from sideeye.model.refusal import Reason, Refusal, Refused, refuse
 from sideeye.model.report import Preflight, Report, refused_report
 from sideeye.model.text import shown
 
@@ -73,13 +73,21 @@ def require_linux(values: Mapping[str, Any]) -> None:
 def _run(job: Job, values: Mapping[str, Any]) -> Report | Preflight:
     options = options_from(values)
     with progress_shown(values.get("progress", "none")) as on_progress:
-        options = replace(options, project=options.project or job.project, on_progress=on_progress)
+        options = replace(options, project=job.project, on_progress=on_progress)
         try:
             document = job.run(options)
         except Refused as refused:
             document = refused_report(refused.refusal)
-    stopping.raise_if_stopped()
+    stopping.raise_if_stopped(_refusal_in(document))
     return document
+
+
+def _refusal_in(document: Report | Preflight) -> Refusal | None:
+    if isinstance(document, Report) and (
+        reason := document.unknown_reason or document.setup_error_reason
+    ):
+        return Refusal(reason, document.message or "", document.next_step or "")
+    return None
 
 
 def _text(document: Report | Preflight) -> str:

@@ -10,6 +10,7 @@ from types import FrameType
 from typing import NoReturn
 
 from sideeye.cli import console
+from sideeye.model.refusal import Refusal, Refused
 from sideeye.process.signals import SignalState, Stopped, original, remember_original, signal_name
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE)
@@ -66,10 +67,10 @@ def raise_swallowed() -> None:
         raise stop
 
 
-def raise_if_stopped() -> None:
+def raise_if_stopped(error: Refusal | None = None) -> None:
     """For use between runs: a stop counts even if an error during clean-up took its place."""
     if _handler.first is not None:
-        raise Stopped(_handler.first[0])
+        raise Stopped(_handler.first[0]) from (Refused(error) if error else None)
 
 
 def finish() -> None:
@@ -79,6 +80,9 @@ def finish() -> None:
 
 
 def die(stop: Stopped) -> NoReturn:
+    if isinstance(stop.__cause__, Refused):
+        # The clean-up failed, so the state may be waiting for `sideeye restore`.
+        console.explain(stop.__cause__.refusal)
     survivors = f"; would not die: {', '.join(stop.survivors)}" if stop.survivors else ""
     console.note(f"stopped by {signal_name(stop.signal)}; no report{survivors}")
     _end_by(stop.signal)

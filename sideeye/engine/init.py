@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
 from sideeye.engine.init_seed import Before, Seed, home_seed, write_seed
 from sideeye.engine.init_state import Guess, guess_state
-from sideeye.model.command import Footprint, Launch
+from sideeye.model.command import Footprint, Launch, Outcome
 from sideeye.model.options import Options
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.text import decoded, last_words, listed, shown
@@ -62,7 +62,7 @@ def init(argv: Sequence[str], config: str, state: str | None, options: Options) 
     _require_text(guess.directory)
     seed = home_seed(guess) if guess.is_home else before.seed(guess)
     try:
-        return _write(argv, config, project, guess, seed, seen.outcome.exit_code or 0)
+        return _write(argv, config, project, guess, seed, seen.outcome)
     except OSError as error:
         raise _unwritable(config, error.strerror or str(error)) from None
 
@@ -100,12 +100,13 @@ def _named_directories(argv: Sequence[str]) -> list[str]:
 
 
 def _write(
-    argv: Sequence[str], config: str, project: str, guess: Guess, seed: Seed | None, status: int
+    argv: Sequence[str], config: str, project: str, guess: Guess, seed: Seed | None, run: Outcome
 ) -> Initialised:
     state = _spelt(_unused(project, "state") if guess.is_home else guess.directory, project)
     script = None if seed is None else write_seed(seed, _unused(project, "sideeye.seed"))
     script = script and os.path.relpath(script)
-    advice = _advice(guess, project, script, status)
+    status = run.exit_code or 0
+    advice = (*_advice(guess, project, script), *_doubts(guess, seed, run))
     keys = [f"cwd = {toml_string(_spelt(os.getcwd(), project))}", f"operation = {toml_array(argv)}"]
     if status:
         keys.append(f"expected_status = {status}")
@@ -124,7 +125,7 @@ def _write(
     return Initialised(state=state, changed=tuple(lasting) or guess.changed, advice=advice)
 
 
-def _advice(guess: Guess, project: str, script: str | None, status: int) -> tuple[str, ...]:
+def _advice(guess: Guess, project: str, script: str | None) -> tuple[str, ...]:
     advice = []
     if guess.is_home:
         advice.append(
@@ -150,9 +151,19 @@ def _advice(guess: Guess, project: str, script: str | None, status: int) -> tupl
         )
     if guess.others:
         advice.append(f"Also changed, outside the state and so not judged: {listed(guess.others)}.")
-    if status:
-        advice.append(f"The command exited {status}, so that is its expected status.")
     return tuple(advice)
+
+
+def _doubts(guess: Guess, seed: Seed | None, run: Outcome) -> Iterator[str]:
+    if seed and not any(os.path.lexists(os.path.join(guess.directory, n)) for n in seed.copies):
+        yield (
+            "The command only creates or removes files, so the built-in rules may have nothing to "
+            "judge. If the verdict is UNKNOWN, add a view or a check."
+        )
+    if run.exit_code:
+        words = last_words(run.stderr, lines_max=1)
+        said = f" Check that it did not fail; it said: {words}" if words else ""
+        yield f"The command exited {run.exit_code}, so that is its expected status.{said}"
 
 
 def _home_env(home: str) -> str:

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 
 import jsonschema
 import pytest
@@ -12,7 +11,6 @@ import pytest
 from sideeye.formats.schema import NAMES, schema
 from sideeye.model.version import VERSION
 from tests.support.cli import BY_RENAME, IN_PLACE, files_in, read_json, sideeye, write_config
-from tests.support.needs import need_program
 
 CASE = ".sideeye/cases/000001.json"
 
@@ -29,6 +27,15 @@ def test_a_fixed_bug_s_case_goes_green_with_or_explore(failed):
     assert sideeye("replay", CASE, cwd=failed).returncode == 1
     run = sideeye("replay", CASE, CASE, "--config", "sideeye.toml", "--or-explore", cwd=failed)
     assert (run.returncode, run.stdout.splitlines()[-2:]) == (0, [f"PASS        {CASE}"] * 2)
+
+
+def test_a_replay_with_a_config_is_repeated_in_the_same_checkout(failed, tmp_path_factory):
+    clone = shutil.copytree(failed, tmp_path_factory.mktemp("clone") / "checkout")
+    run = sideeye("replay", CASE, "--config", "sideeye.toml", "--json", "r.json", cwd=clone)
+    report, line = read_json(clone / "r.json"), run.stdout.splitlines()[-1]
+    assert report["replay"] == report["checker_earliest"]["replay"] == line
+    assert subprocess.run(f"{line} --json again.json", shell=True, cwd=failed).returncode == 1
+    assert read_json(failed / "again.json")["state"] == str(clone / "state")
 
 
 def test_a_bundle_opens_without_its_work_directory(failed):
@@ -113,20 +120,6 @@ def test_version_and_help(tmp_path):
     assert (unknown.returncode, "'replay'" in unknown.stderr) == (3, True)
 
 
-@pytest.mark.parametrize(
-    ("words", "offered"), [("ex", "explore"), ("explore --fault pow", "power-loss")]
-)
-def test_bash_completes(tmp_path, words, offered):
-    need_program("bash")
-    script = (
-        f'eval "$(sideeye completions bash)"; COMP_WORDS=(sideeye {words}); '
-        f'COMP_CWORD={len(words.split())}; _sideeye_completion sideeye; echo "${{COMPREPLY[@]}}"'
-    )
-    env = {**os.environ, "PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
-    run = subprocess.run(["bash", "-c", script], env=env, capture_output=True, text=True)
-    assert run.stdout.split() == [offered]
-
-
 def test_a_stray_completion_variable_is_no_pass(tmp_path):
-    run = sideeye("explore", cwd=tmp_path, env={"_SIDEEYE_COMPLETE": "bash_source"})
+    run = sideeye("explore", cwd=tmp_path, env={"_SIDEEYE_COMPLETE": "bash_complete"})
     assert run.returncode == 3

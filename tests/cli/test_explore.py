@@ -86,6 +86,7 @@ def test_several_configs_give_one_exit_code_and_every_run_is_reported(tmp_path):
     ]
     report = read_json(tmp_path / "r.json")
     assert report["verdict"] == "FAIL"
+    assert "SETUP_ERROR: missing.toml" in report["warnings"][-2]
     assert "bad.toml" in report["warnings"][-1]
     assert all(name in (tmp_path / "r.xml").read_text() for name in configs[1:])
 
@@ -207,3 +208,12 @@ def test_github_gets_annotations_and_a_summary_but_no_commands_from_the_program(
     assert annotations.startswith("::error")
     assert summary.read_text().startswith("an earlier step\n")
     assert "FAIL" in summary.read_text()
+
+
+@pytest.mark.parametrize("given", [None, "C", "C.UTF-8"])
+def test_commands_get_the_locale_that_sideeye_was_given(tmp_path, monkeypatch, given):
+    for name in ("LC_ALL", "LC_CTYPE", "LANG"):
+        monkeypatch.delenv(name, raising=False)
+    write_config(tmp_path, ["true"], setup=["sh", "-c", "echo ${LC_CTYPE-unset} > seen"])
+    sideeye("explore", cwd=tmp_path, env=given and {"LC_CTYPE": given})
+    assert (tmp_path / "seen").read_text() == f"{given or 'unset'}\n"

@@ -66,7 +66,7 @@ def test_every_key_of_the_define_has_a_flag():
 def test_every_option_has_a_flag():
     options = options_from(
         parsed(
-            "explore --work w --project p --state-under u -j 3 --worlds live --recorder strace "
+            "explore --work w --state-under u -j 3 --worlds live --recorder strace "
             "--oracle --deny io_uring --deny reflink --recordings 5 --max-orders 2 "
             "--allow-unverified --allow-partial --fail-fast --max-worlds 9 --time-budget 2m "
             "--setup-timeout 1 --operation-timeout 1.5s --check-timeout 250ms --world-timeout 1h "
@@ -76,7 +76,8 @@ def test_every_option_has_a_flag():
     )
     defaults = asdict(Options())
     assert [name for name, value in asdict(options).items() if value == defaults[name]] == [
-        "on_progress"
+        "project",
+        "on_progress",
     ]
     assert options.limits == Limits(state_bytes=3 << 29, entries=10_000, output_bytes=65536)
     assert (options.oracle, options.shard, options.deny) == (

@@ -127,3 +127,11 @@ def test_a_command_that_gives_no_config_says_why(project, home, words, complaint
     run = sideeye("init", *(word.replace("HOME", str(home)) for word in words), cwd=project)
     assert (run.returncode, files_in(project)) == (3, {"data/notes": b"old\n"})
     assert complaint in run.stderr
+
+
+def test_a_command_that_may_have_failed_or_rewrites_nothing_is_pointed_out(project):
+    script = "echo x > data/new; echo no such flag >&2; exit 2"
+    said = " ".join(sideeye("init", "--", "sh", "-c", script, cwd=project).stdout.split())
+    assert "it said: no such flag" in said
+    assert "only creates or removes files" in said
+    assert explored(project) == "UNKNOWN"

@@ -10,6 +10,7 @@ import pytest
 from sideeye.formats.report import dump
 from sideeye.model.report import Verdict, blank_report
 from tests.support.cli import (
+    BLOCKS_RESTORE,
     BY_RENAME,
     HANGS,
     PATIENCE_S,
@@ -45,6 +46,21 @@ def test_a_signal_stops_everything_and_leaves_no_report(tmp_path, state, number)
     assert not is_running(pid)
     assert not (tmp_path / "r.json").exists()
     assert files_in(state) == {"f": b"found\n"}
+
+
+def test_a_stop_says_so_when_the_state_could_not_be_put_back(tmp_path):
+    state = tmp_path / "in/state"
+    state.mkdir(parents=True)
+    (state / "f").write_text("found\n")
+    write_config(tmp_path, BY_RENAME, state=state, setup=BLOCKS_RESTORE)
+    env = {"XDG_STATE_HOME": str(tmp_path / "records")}
+    with started("explore", cwd=tmp_path, env=env) as run:
+        hanging_pid(tmp_path)
+        run.terminate()
+        stderr = run.communicate(timeout=PATIENCE_S)[1].decode()
+    assert run.returncode == -signal.SIGTERM
+    assert "the state was not put back" in stderr
+    assert f"sideeye restore {state}" in stderr
 
 
 def test_a_stop_during_start_up_still_removes_a_stale_pass(tmp_path):
@@ -157,6 +173,21 @@ def test_a_stop_that_was_caught_on_the_way_up_still_ends_by_its_signal():
             return 0
     """)
     assert run.returncode == -signal.SIGTERM
+
+
+def test_an_error_that_took_the_place_of_a_stop_is_still_told():
+    run = with_handlers("""
+        from sideeye.cli.runs import Job, run_jobs
+        from sideeye.model.refusal import Reason, refuse
+        def job(options):
+            try:
+                send(SIGTERM)
+            finally:
+                raise refuse(Reason.ENVIRONMENT, "not put back", "restore it")
+        run_jobs([Job("job", job)], {})
+    """)
+    assert (run.returncode, run.stdout) == (-signal.SIGTERM, "")
+    assert run.stderr.startswith("sideeye: not put back\nNext: restore it\n")
 
 
 def test_a_forked_child_never_runs_its_parent_s_clean_up():

@@ -16,6 +16,8 @@ IN_PLACE = ["sh", "-c", "echo new > state/f"]
 BY_RENAME = ["sh", "-c", "echo new > state/tmp && mv state/tmp state/f"]
 HANGS = ["sh", "-c", "echo new > state/f; echo $$ > pid.tmp; mv pid.tmp pid; exec sleep 600"]
 """Changes the state and then waits, with its pid in the file `pid`."""
+BLOCKS_RESTORE = ["sh", "-c", "mv in gone; : > in; echo $$ > pid.tmp; mv pid.tmp pid; sleep 600"]
+"""As HANGS, but leaves a file in place of the parent of the state `in/state`."""
 
 
 def sideeye(*arguments, cwd, env=None, **settings):

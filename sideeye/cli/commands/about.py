@@ -6,7 +6,6 @@ import click
 
 from sideeye.cli import console
 from sideeye.cli.command import command
-from sideeye.cli.dispatch import COMPLETION_VARIABLE
 from sideeye.cli.root import ROOT, VERSION_LINE
 
 _SCHEMAS = ("config", "report", "preflight", "case", "evidence", "manifest")
@@ -32,10 +31,9 @@ def schema(name: str) -> int:
 )
 def completions(shell: str) -> int:
     """Print the completion script for a shell."""
-    from click.shell_completion import BashComplete, FishComplete, ZshComplete
+    from sideeye.cli.completion import script
 
-    completer = {"bash": BashComplete, "zsh": ZshComplete, "fish": FishComplete}[shell]
-    return console.deliver(completer(ROOT, {}, "sideeye", COMPLETION_VARIABLE).source() + "\n")
+    return console.deliver(script(shell))
 
 
 @command(example="sideeye version")
@@ -44,7 +42,14 @@ def version() -> int:
     return console.deliver(VERSION_LINE)
 
 
-@command(click.Argument(["name"], required=False, metavar="[COMMAND]"), example="sideeye help init")
+def _command_names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+    return [name for name in ROOT.list_commands(context) if name.startswith(start)]
+
+
+@command(
+    click.Argument(["name"], required=False, metavar="[COMMAND]", shell_complete=_command_names),
+    example="sideeye help init",
+)
 def help(name: str | None) -> int:
     """Show the help of sideeye or of one command."""
     context = click.get_current_context().find_root()

@@ -17,6 +17,7 @@ from sideeye.cli.progress import PROGRESS_FLAG
 from sideeye.cli.runs import Job, run_jobs
 from sideeye.cli.values import FILE
 from sideeye.model.options import Options
+from sideeye.model.replay_line import naming_config
 from sideeye.model.report import Report
 
 
@@ -66,7 +67,7 @@ def _replay(
 ) -> Report:
     from sideeye.engine.replay import replay
 
-    return replay(
+    report = replay(
         case,
         options,
         define=config.read(options.limits) if config else None,
@@ -76,3 +77,4 @@ def _replay(
         recovery=values["recovery"],
         recovery_check=values["recovery_check"],
     )
+    return naming_config(report, case, config.name) if config else report

@@ -47,8 +47,7 @@ def _restore(path: str) -> int:
     try:
         result = restore(path)
     except Refused as refused:
-        console.note(refused.refusal.message)
-        console.err(f"Next: {shown(refused.refusal.next_step)}\n")
+        console.explain(refused.refusal)
         return 3
     verb = "Restored" if result.restored else "Nothing to restore for"
     console.out(f"{verb} {shown(result.state)}\n")
