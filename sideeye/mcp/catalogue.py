@@ -43,8 +43,8 @@ class Preflight(Arguments, frozen=True):
 
 
 class Replay(Arguments, frozen=True):
-    """Judge the world of a saved case again, from an empty state, to see whether it still fails.
-    Runs the commands in the case."""
+    """Judge the world of a saved case again, to see whether it still fails. Runs the commands in
+    the case. The state directory is put back as found."""
 
     case_path: _Case
 

@@ -106,10 +106,22 @@ async def _stop(child: Process) -> None:
             if child.returncode is None:
                 child.terminate()
             with anyio.move_on_after(_RESTORE_PATIENCE_S):
+                await _log_the_rest(child)
                 await child.wait()
             if child.returncode is None:
                 child.kill()
         await child.aclose()
+
+
+async def _log_the_rest(child: Process) -> None:
+    """Nobody gets a stopped run's answer, which may be that its state was not put back."""
+
+    async def ignore(_: Progress) -> None:
+        pass
+
+    if rest := await _follow(child, ignore):
+        with suppress(OSError):
+            os.write(2, rest)
 
 
 def _untrusted(problem: str, stderr: bytes) -> Refused:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -12,6 +13,7 @@ from mcp import types
 from mcp.server.context import ServerRequestContext
 
 from sideeye.engine import handover
+from sideeye.formats.case import read_case
 from sideeye.formats.documents import valid_unicode
 from sideeye.mcp import catalogue
 from sideeye.mcp.child import run_child
@@ -19,6 +21,7 @@ from sideeye.mcp.results import Results, result
 from sideeye.mcp.settings import Settings, confined_file
 from sideeye.model.options import Limits, Progress
 from sideeye.model.refusal import Refused
+from sideeye.model.report import Report
 from sideeye.render.markdown import evidence_markdown
 from sideeye.render.text import report_text
 
@@ -32,6 +35,7 @@ class Tools:
         self._results = results
         # A work directory admits one run, so calls wait their turn.
         self._turn = anyio.Lock()
+        self._found_with_files: set[str | None] = set()
 
     async def list(self, context: Context, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=catalogue.listing())
@@ -54,7 +58,8 @@ class Tools:
                 return await self._run(context, "preflight", self._config(call.config_path), *twice)
             case catalogue.Replay():
                 case = self._case(call.case_path)
-                return await self._run(context, "replay", case, "--fresh-state")
+                fresh = ["--fresh-state"] if self._starts_empty(case) else []
+                return await self._run(context, "replay", case, *fresh)
             case catalogue.Evidence():
                 return await self._evidence(self._case(call.case_path))
         assert isinstance(call, catalogue.ReadResult)
@@ -65,6 +70,22 @@ class Tools:
 
     def _case(self, path: str) -> str:
         return confined_file(path, self._settings.root, self._directory)
+
+    def _starts_empty(self, case: str) -> bool:
+        """Files that no setup makes belong to the case's world, and a replay without them could
+        pass although the bug is still there."""
+        try:
+            has_setup = read_case(case, Limits()).define.setup is not None
+        except Refused:
+            # A bundle, or something that the run will refuse in a report.
+            return False
+        return has_setup and case not in self._found_with_files
+
+    def _note_cases(self, report: Report) -> None:
+        """The state has been put back, so it shows what the run started from."""
+        with suppress(OSError):
+            if report.state and os.listdir(report.state):
+                self._found_with_files.update(finding.case for finding in report.findings)
 
     async def _run(self, context: Context, *arguments: str) -> types.CallToolResult:
         settings, steps = self._settings, itertools.count(1)
@@ -81,6 +102,8 @@ class Tools:
             document, data = await run_child(
                 [*arguments, *flags], settings.child_env, report_path, on_progress
             )
+            if isinstance(document, Report) and arguments[0] == "explore":
+                self._note_cases(document)
         text = report_text(document, colour=False)
         return self._results.deliver(text, data, is_error=document.exit_code > 1)
 

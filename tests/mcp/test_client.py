@@ -66,6 +66,30 @@ def test_from_a_config_to_a_replayed_case(talk, root, mode):
     assert files_in(root / "state") == {"f": b"found\n"}
 
 
+@pytest.mark.parametrize("setup", [None, ["true"]])
+def test_a_case_that_began_with_the_user_s_files_is_replayed_with_them(talk, root, setup):
+    write_config(root, IN_PLACE, setup=setup)
+
+    async def conversation(client):
+        case = (await explore(client, "sideeye.toml")).structured_content["case"]
+        return await client.call_tool("sideeye_replay_case", {"case_path": case})
+
+    assert talk(conversation).structured_content["verdict"] == "FAIL"
+
+
+def test_a_case_whose_setup_makes_the_state_is_replayed_from_an_empty_one(talk, root):
+    (root / "state/f").unlink()
+    write_config(root, IN_PLACE, setup=["sh", "-Cc", "echo old > state/f"])
+
+    async def conversation(client):
+        case = (await explore(client, "sideeye.toml")).structured_content["case"]
+        (root / "state/f").write_text("in the way")
+        return await client.call_tool("sideeye_replay_case", {"case_path": case})
+
+    assert talk(conversation).structured_content["verdict"] == "FAIL"
+    assert files_in(root / "state") == {"f": b"in the way"}
+
+
 def test_calls_at_once_take_turns_and_only_verdicts_are_no_errors(talk, root):
     operations = {"pass.toml": BY_RENAME, "unknown.toml": ["true"], "error.toml": ["./missing"]}
     for name, operation in operations.items():

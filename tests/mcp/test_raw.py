@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support.cli import (
+    BLOCKS_RESTORE,
     BY_RENAME,
     HANGS,
     PATIENCE_S,
@@ -136,6 +137,18 @@ def test_a_signal_ends_the_server_only_after_the_run_has_cleaned_up(server, root
         server.terminate()
         assert server.wait(PATIENCE_S) == -signal.SIGTERM
         assert (is_running(pid), files_in(root / "state")) == (False, FOUND)
+
+
+def test_a_stopped_run_that_could_not_put_its_state_back_is_logged(sdk, env, root, tmp_path):
+    (root / "in").mkdir()
+    state = (root / "state").rename(root / "in/state")
+    write_config(root, BY_RENAME, state=state, setup=BLOCKS_RESTORE)
+    env = env | {"XDG_STATE_HOME": str(tmp_path / "records")}
+    with started("mcp", cwd=root, env=env, stdin=subprocess.PIPE, bufsize=0) as server:
+        server.stdin.write(encoded(explore(1, "sideeye.toml")))
+        hanging_pid(root)
+        server.terminate()
+        assert f"sideeye restore {state}" in server.communicate(timeout=PATIENCE_S)[1].decode()
 
 
 def test_a_killed_server_leaves_no_run_behind(server, root):
