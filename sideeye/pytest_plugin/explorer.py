@@ -15,9 +15,11 @@ import pytest
 from sideeye.engine.explore import explore
 from sideeye.engine.replay import replay
 from sideeye.formats.case import read_case
+from sideeye.formats.config import read_config
 from sideeye.model.define import AnyPath, Define
 from sideeye.model.options import Options
 from sideeye.model.refusal import Refused
+from sideeye.model.replay_line import naming_config
 from sideeye.model.report import Report, Verdict, refused_report
 from sideeye.pytest_plugin.failure import failure_text
 
@@ -33,8 +35,7 @@ class Explorer:
         __tracebackhide__ = True
         fields, options = self._split(keywords)
         define = self._define(fields)
-        with self._turn_at(define.state):
-            return passed(lambda: explore(define, options))
+        return passed(lambda: self._explored(define, options))
 
     def replay(self, case: AnyPath, **keywords: Any) -> Report:
         """Explores in full if the case's crash point is gone. Without keywords of `Define`, the
@@ -42,12 +43,29 @@ class Explorer:
         __tracebackhide__ = True
         fields, options = self._split(keywords)
         define = self._define(fields) if fields else None
+        return passed(lambda: self._replayed(case, define, options))
+
+    def _test_file(self, config: Path | None, case: Path | None) -> None:
+        """Replay the case, with the config's define if there is one; or else explore the config."""
+        _, options = self._split({})
 
         def run() -> Report:
-            with self._turn_at((define or read_case(case, options.limits).define).state):
-                return replay(case, options, define=define, or_explore=True)
+            define = read_config(config, options.limits) if config else None
+            if case is None:
+                assert define is not None
+                return self._explored(define, options)
+            report = self._replayed(case, define, options)
+            return naming_config(report, case, config) if config else report
 
-        return passed(run)
+        passed(run)
+
+    def _explored(self, define: Define, options: Options) -> Report:
+        with self._turn_at(define.state):
+            return explore(define, options)
+
+    def _replayed(self, case: AnyPath, define: Define | None, options: Options) -> Report:
+        with self._turn_at((define or read_case(case, options.limits).define).state):
+            return replay(case, options, define=define, or_explore=True)
 
     def _split(self, keywords: dict[str, Any]) -> tuple[dict[str, Any], Options]:
         __tracebackhide__ = True
@@ -92,6 +110,12 @@ def passed(run: Callable[[], Report]) -> Report:
         report = run()
     except Refused as refused:
         report = refused_report(refused.refusal)
+    except KeyboardInterrupt as stop:
+        # pytest would not show the cause, which says that the state was not put back.
+        if isinstance(stop.__cause__, Refused):
+            refusal = stop.__cause__.refusal
+            pytest.exit(f"{refusal.message}\nNext: {refusal.next_step}")
+        raise
     if report.verdict is not Verdict.PASS:
         pytest.fail(failure_text(report), pytrace=False)
     return report

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,13 +16,14 @@ if TYPE_CHECKING:
 
 class SideeyeFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
-        path = self.path
+        is_config = self.path.suffix == ".toml"
+        config, case = (self.path, None) if is_config else (_config_of(self.path), self.path)
 
         # A function, so that the test gets the project's autouse fixtures like any other.
         def run(sideeye: Explorer) -> None:
-            _run_file(sideeye, path)
+            sideeye._test_file(config, case)
 
-        name = "explore" if path.suffix == ".toml" else "replay"
+        name = "explore" if is_config else "replay"
         item = _FileTest.from_parent(self, name=name, callobj=run)
         item.add_marker("sideeye")
         yield item
@@ -32,24 +32,6 @@ class SideeyeFile(pytest.File):
 class _FileTest(pytest.Function):
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, 0, f"{self.name} {self.path.name}"
-
-
-def _run_file(explorer: Explorer, path: Path) -> None:
-    from msgspec.structs import asdict
-
-    from sideeye.formats.config import read_config
-    from sideeye.model.options import Limits
-    from sideeye.model.report import Report
-    from sideeye.pytest_plugin.explorer import passed
-
-    is_config = path.suffix == ".toml"
-    config = path if is_config else _config_of(path)
-    method = explorer.explore if is_config else partial(explorer.replay, path)
-
-    def run() -> Report:
-        return method(**(asdict(read_config(config, Limits())) if config else {}))
-
-    passed(run)
 
 
 def _config_of(case: Path) -> Path | None:

@@ -14,12 +14,6 @@ CONFIG_SUFFIX = ".sideeye.toml"
 CASE_SUFFIX = ".sideeye.json"
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addini(
-        "sideeye_cases", "Glob patterns of further saved sideeye cases to collect.", type="args"
-    )
-
-
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "sideeye: a collected sideeye config or saved case.")
 
@@ -49,8 +43,7 @@ def _is_config(path: Path, session: pytest.Session) -> bool:
 def _is_case(path: Path, session: pytest.Session) -> bool:
     if path.suffix != ".json":
         return False
-    patterns = session.config.getini("sideeye_cases")
-    if path.name.endswith(CASE_SUFFIX) or any(path.match(pattern) for pattern in patterns):
+    if path.name.endswith(CASE_SUFFIX):
         return True
     # A replay runs commands, so any other file has to be asked for on the command line.
     named = session.isinitpath(path) or (

@@ -112,21 +112,63 @@ def test_configs_and_cases_are_collected(pytester):
     write_config(root, IN_PLACE, "bad.sideeye.toml")
     write_config(root, BY_RENAME, "fixed.sideeye.toml")
     (root / "broken.sideeye.toml").write_text("[wrold]")
-    (root / "saved").mkdir()
     (root / "other.json").write_text("{}")
-    for name in ("fixed.1.sideeye.json", "own.sideeye.json", "saved/a.json", "unasked.json"):
+    for name in ("fixed.1.sideeye.json", "own.sideeye.json", "unasked.json"):
         shutil.copy(root / ".sideeye/cases/000001.json", root / name)
-    pytester.makeini("[pytest]\nsideeye_cases = saved/*.json")
     assert outcomes(run(pytester, "-m", "sideeye")) == {
         "bad.sideeye.toml::explore": "FAILED",
         "broken.sideeye.toml::explore": "FAILED",
         "fixed.sideeye.toml::explore": "PASSED",
         "fixed.1.sideeye.json::replay": "PASSED",
         "own.sideeye.json::replay": "FAILED",
-        "saved/a.json::replay": "FAILED",
     }
     named = run(pytester, "--collect-only", "sideeye.toml", "unasked.json", ".sideeye/cases")
     named.stdout.fnmatch_lines(["*3 tests collected*"])
+
+
+def test_a_case_beside_its_config_stays_in_this_checkout(pytester, tmp_path_factory):
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    assert sideeye("explore", write_config(elsewhere, IN_PLACE), cwd=elsewhere).returncode == 1
+    shutil.copy(elsewhere / ".sideeye/cases/000001.json", pytester.path / "notes.sideeye.json")
+    shutil.rmtree(elsewhere)
+    config = write_config(pytester.path, IN_PLACE, "notes.sideeye.toml")
+    result = run(pytester, "notes.sideeye.json")
+    result.stdout.fnmatch_lines(["FAIL *", f"* replay */notes.sideeye.json *--config {config}"])
+
+
+def test_a_power_cut_is_traced_to_the_call_that_it_lost(pytester):
+    pytester.makepyfile(
+        test_it="""
+        from notes import *
+
+        def test_unsynced(sideeye):
+            sideeye.explore(setup=create, operation=by_rename, view=load, fault="power-loss")
+        """
+    )
+    lines = ["Traceback of the write of tmp *", "*write_text(*", "Traceback of the rename of tmp *"]
+    run(pytester).stdout.fnmatch_lines(lines)
+
+
+def test_an_interrupt_says_so_when_the_state_could_not_be_put_back(pytester, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(pytester.path / "records"))
+    (pytester.path / "in/state").mkdir(parents=True)
+    (pytester.path / "in/state/f").write_text("found")
+    pytester.makepyfile(
+        test_it="""
+        from notes import *
+
+        def test_it(sideeye):
+            def on_progress(progress):
+                os.rename("in", "gone")
+                open("in", "w").close()
+                raise KeyboardInterrupt
+
+            sideeye.explore(state="in/state", operation=in_place, on_progress=on_progress)
+        """
+    )
+    result = run(pytester)
+    assert result.ret == pytest.ExitCode.INTERRUPTED
+    result.stdout.fnmatch_lines(["*the state was not put back*", "*sideeye restore*"])
 
 
 def test_xdist_workers_take_turns_at_a_shared_or_nested_state(pytester):
