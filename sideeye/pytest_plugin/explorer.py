@@ -110,12 +110,6 @@ def passed(run: Callable[[], Report]) -> Report:
         report = run()
     except Refused as refused:
         report = refused_report(refused.refusal)
-    except KeyboardInterrupt as stop:
-        # pytest would not show the cause, which says that the state was not put back.
-        if isinstance(stop.__cause__, Refused):
-            refusal = stop.__cause__.refusal
-            pytest.exit(f"{refusal.message}\nNext: {refusal.next_step}")
-        raise
     if report.verdict is not Verdict.PASS:
         pytest.fail(failure_text(report), pytrace=False)
     return report
