@@ -21,7 +21,7 @@ def runs():
             yield pytest.param(path.parent, expected["needs"], run, id=name)
 
 
-@pytest.mark.parametrize(("target", "needs", "run"), runs())
+@pytest.mark.parametrize(("target", "needs", "run"), list(runs()))
 def test_target(target, needs, run, tmp_path):
     need_program(*needs)
     shutil.copytree(TARGETS / "common", tmp_path / "common")

@@ -20,7 +20,7 @@ from sideeye.model.finding import Boundary, Call, CallSite, Finding, InjectedErr
 from sideeye.model.landmark import END, START, absolute, neighbours
 from sideeye.model.op import Op, OpKind
 from sideeye.model.recording import Recording
-from sideeye.model.text import decoded, pasteable
+from sideeye.model.text import decoded, listed, pasteable
 from sideeye.model.violation import Rule, Violation
 from sideeye.model.world import LostCall
 
@@ -77,10 +77,19 @@ def describe(confirmed: Confirmed, *, check_accepts_all: bool = False) -> Findin
             lost=lost,
             expected_final=order.recording.final,
         ),
-        hint=_MAY_RECOVER if check_accepts_all and lead.rule is not Rule.NOT_DURABLE else None,
+        hint=_hint(confirmed, check_accepts_all),
         power_cut=_power_cut(confirmed, lost) if confirmed.fault == "power-loss" else None,
         injected=_injected(confirmed),
     )
+
+
+def _hint(confirmed: Confirmed, check_accepts_all: bool) -> str | None:
+    hints = []
+    if others := confirmed.group.other_paths:
+        hints.append(f"The same calls do the same to {listed(others)}.")
+    if check_accepts_all and confirmed.judgement.violations[0].rule is not Rule.NOT_DURABLE:
+        hints.append(_MAY_RECOVER)
+    return " ".join(hints) or None
 
 
 def lost_calls(confirmed: Confirmed) -> tuple[LostCall, ...]:

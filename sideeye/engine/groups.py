@@ -12,12 +12,15 @@ from sideeye.model.define import Fault
 from sideeye.model.violation import Rule, Violation
 
 _DAMAGE_RULES = (Rule.MISSING, Rule.HYBRID, Rule.REWRITTEN)
+_FILES_THAT_MAKE_A_PATTERN = 4
 
 
 class Group(Struct):
     lead: Violation
     """What the finding is about; its worlds may have further violations."""
     members: list[Judged]
+    other_paths: list[bytes] = []
+    """Further files that the same calls harm in the same way."""
 
 
 def subject_of(violation: Violation) -> Hashable:
@@ -31,8 +34,29 @@ def subject_of(violation: Violation) -> Hashable:
 def grouped(
     order: Order, fault: Fault, failing: Sequence[Judged], fixed: set[bytes]
 ) -> list[Group]:
-    if fault == "crash":
-        return _by_window(order, failing, fixed)
+    groups = _by_window(order, failing, fixed) if fault == "crash" else _by_harm(failing)
+    return _folded(order, groups)
+
+
+def _folded(order: Order, groups: list[Group]) -> list[Group]:
+    """Many files that one program damages with the same calls show one mistake, made in a loop."""
+    calls: dict[bytes, dict[Hashable, None]] = {}
+    for op in order.recording.ops if len(groups) >= _FILES_THAT_MAKE_A_PATTERN else ():
+        for path in op.paths:
+            calls.setdefault(path, {})[op.kind, op.argv[:1]] = None
+    alike: dict[Hashable, list[Group]] = {}
+    for group in groups:
+        if group.lead.rule in _DAMAGE_RULES and group.lead.path in calls:
+            alike.setdefault((group.lead.rule, *calls[group.lead.path]), []).append(group)
+    for first, *others in alike.values():
+        for other in others if len(others) + 1 >= _FILES_THAT_MAKE_A_PATTERN else ():
+            first.members += other.members
+            first.other_paths.append(other.lead.path or b"")
+            other.members = []
+    return [group for group in groups if group.members]
+
+
+def _by_harm(failing: Sequence[Judged]) -> list[Group]:
     groups: dict[Hashable, Group] = {}
     for judged in sorted(failing, key=lambda judged: judged.narrow):
         lead = judged.judgement.violations[0]

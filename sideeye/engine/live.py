@@ -75,7 +75,7 @@ def judge_live(order: Order, id: WorldId, worker: Worker | None = None) -> list[
     if id.injection is not None:
         from sideeye.faults.errors import evicted_tree
 
-        if (tree := evicted_tree(scene.recording)) is not None:
+        if (tree := evicted_tree(scene.recording, order.plan.define.filesystem)) is not None:
             evicted = replace(scene.world, id=replace(id, evicted=True), tree=tree)
             scenes.append(Scene(scene.recording, evicted))
     return [_judge(order, each, worker) for each in scenes]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from hashlib import sha256
 
 import msgspec
@@ -19,6 +20,7 @@ from sideeye.model.options import Limits, Options
 from sideeye.model.refusal import Reason, refuse
 from sideeye.model.report import Preflight, Report, Shard
 from sideeye.model.text import shown
+from sideeye.state.guards import is_inside
 
 OTHER_SHARDS = "the worlds of the other shards; `sideeye merge` gives the verdict on all"
 
@@ -36,6 +38,11 @@ class _Facts(msgspec.Struct):
 def record_to_file(define: Define, options: Options, path: AnyPath) -> Preflight | Report:
     def pipeline(notes: Notes) -> Preflight:
         with running(define, options, notes) as run:
+            if is_inside(os.path.realpath(path), run.state):
+                message = (
+                    f"{shown(os.fspath(path))} lies inside the state, which is put back as found"
+                )
+                raise refuse(Reason.DEFINE_INVALID, message, "write the recording somewhere else")
             set_up(run)
             recorder = Recorder(run)
             orders = [first_recording(run, recorder)]

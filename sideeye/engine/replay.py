@@ -53,21 +53,18 @@ def replay(
 
     def pipeline(notes: Notes) -> Report:
         with open_saved(case, given.limits) as opened:
-            saved = opened.case
+            saved, path = opened.case, os.path.abspath(case)
             chosen = _define(saved, define, or_explore)
-            if stored and define is None and not os.path.isdir(chosen.cwd or "."):
-                notes.warn("the case's cwd is not on this machine, so commands run here")
-                chosen = replace(chosen, cwd=None)
             if recovery is not None or recovery_check is not None:
                 chosen = replace(chosen, recovery=recovery, recovery_check=recovery_check)
             denied = replace(given, deny=tuple(dict.fromkeys((*saved.deny, *given.deny))))
-            with running(chosen, denied, notes) as run:
-                if stored:
-                    from sideeye.engine.stored import judge_stored
+            if stored:
+                from sideeye.engine.stored import replay_stored
 
-                    return judge_stored(run, opened, os.path.abspath(case))
+                return replay_stored(opened, path, chosen, denied, notes, is_saved=define is None)
+            with running(chosen, denied, notes) as run:
                 set_up(run, fresh_state=fresh_state)
-                return _replay_set_up(run, opened, os.path.abspath(case), or_explore)
+                return _replay_set_up(run, opened, path, or_explore)
 
     return reported(pipeline)
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import os
+from contextlib import ExitStack
+from tempfile import TemporaryDirectory
+
 from msgspec.structs import replace
 
 from sideeye.engine.cases import replay_line
@@ -9,25 +13,60 @@ from sideeye.engine.conclusion import failed
 from sideeye.engine.findings import invariant, subject
 from sideeye.engine.order import Order, initial_controls
 from sideeye.engine.recovery import Recovery
-from sideeye.engine.run import Run
+from sideeye.engine.run import Notes, Run, running
 from sideeye.engine.setup import require_cwd
 from sideeye.formats.saved import Opened
 from sideeye.judge.judges import Judgement
-from sideeye.model.case import SavedStates
-from sideeye.model.command import Outcome
+from sideeye.model.case import Case, SavedStates
+from sideeye.model.command import Launch, Outcome
+from sideeye.model.define import Define
 from sideeye.model.finding import Finding
+from sideeye.model.options import Options
 from sideeye.model.recording import Recording
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.report import Report, Verdict
 from sideeye.model.text import decoded, listed, shown
+from sideeye.process.program import locate
 
 
-def judge_stored(run: Run, opened: Opened, path: str) -> Report:
+def replay_stored(
+    opened: Opened, path: str, define: Define, options: Options, notes: Notes, *, is_saved: bool
+) -> Report:
+    """`is_saved`: the define is the case's own, whose paths may be those of another machine."""
     states, saved = _whole_states(opened, path)
+    with ExitStack() as stack:
+        places = (os.path.dirname(define.state), define.cwd or ".")
+        if is_saved and not all(map(os.path.isdir, places)):
+            define = _moved(define, stack.enter_context(TemporaryDirectory(prefix="sideeye-")))
+            notes.warn("the case's directories are not here, so temporary ones stood in for them")
+        run = stack.enter_context(running(define, options, notes))
+        require_cwd(run)
+        for launch in run.commands.launches if is_saved else ():
+            _require_startable(launch)
+        return _judge_stored(run, opened.case, states, saved, path)
+
+
+def _moved(define: Define, directory: str) -> Define:
+    """A state below the cwd stays below it, so that relative paths in commands still hold."""
+    below = os.path.relpath(define.state, define.cwd or "/")
+    if below == "." or below.split("/")[0] == "..":
+        state = os.path.join(directory, "state")
+        return replace(define, state=state, cwd=state if below == "." else directory)
+    return replace(define, state=os.path.join(directory, below), cwd=directory)
+
+
+def _require_startable(launch: Launch) -> None:
+    try:
+        locate(launch)
+    except Refused as refused:
+        step = f"a case does not hold its {launch.role}; name yours with --config FILE"
+        raise Refused(replace(refused.refusal, next_step=step)) from None
+
+
+def _judge_stored(run: Run, case: Case, states: SavedStates, saved: Finding, path: str) -> Report:
     if not run.plan.builtin and not run.commands.launches:
         message = "builtin is false and there is no check or view, so nothing judges the state"
         raise refuse(Reason.NOTHING_COULD_FAIL, message, "pass a config that declares one")
-    require_cwd(run)
     run.initial = states.initial
     ends = Recording(
         state=run.state,
@@ -37,11 +76,11 @@ def judge_stored(run: Run, opened: Opened, path: str) -> Report:
         outcome=Outcome(exit_code=run.plan.define.expected_status, stdout=states.final_output),
     )
     order = Order(run, 1, ends, initial_controls(run))
-    judgement = _judge(order, states, lossy=opened.case.fault != "crash")
+    judgement = _judge(order, states, lossy=case.fault != "crash")
     run.notes.untested("the operation as it is today: only the saved crashed state was judged")
     run.notes.set(
         explored=1,
-        crash_points=opened.case.ops_total,
+        crash_points=case.ops_total,
         violations=int(bool(judgement.violations)),
         oracle="not run: nothing was recorded",
         l0="applied to the saved state" if run.plan.builtin else "off",
@@ -68,6 +107,7 @@ def judge_stored(run: Run, opened: Opened, path: str) -> Report:
         case=decoded(path),
         replay=replay_line(run, path, "--stored"),
         evidence=None,
+        hint=None,
     )
     return failed(run.notes.report(), [finding], finding if judgement.commands_object else None)
 

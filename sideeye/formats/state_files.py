@@ -18,11 +18,11 @@ from sideeye.formats.chunks import ChunkTable, packed
 from sideeye.formats.manifest import Chunk
 from sideeye.formats.output import is_own_output
 from sideeye.formats.states import states_manifest
-from sideeye.formats.streamed import TEMPORARY_PREFIX, streamed_file
 from sideeye.model.case import Case, SavedStates
 from sideeye.model.content import BLOCK_SIZE, Block
 from sideeye.model.options import Limits
 from sideeye.model.refusal import Refused
+from sideeye.state.durable import TEMPORARY_PREFIX, streamed_file
 
 _FILE_NAME = re.compile(r"([0-9]{6,})(\.[0-9]+)?\.zip")
 _MANIFEST_LEVEL = 1

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
-# Python built against an old libc, as conda's is, has no wrappers. All architectures agree on these.
+# A Python built on an old libc, as conda's is, has no wrappers. All architectures agree on these.
 _SYS_PIDFD_SEND_SIGNAL = 424
 _SYS_PIDFD_OPEN = 434
 _POLL_MS_MAX = 2**31 - 1

@@ -4,25 +4,36 @@ from __future__ import annotations
 
 import errno
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
+from typing import BinaryIO
 
 from sideeye.model.define import AnyPath
 from sideeye.model.tree import Kind, Tree
 from sideeye.state import libc
 from sideeye.state.handles import LISTABLE, Cursor, Descriptor, fresh_name, reopen
 
+TEMPORARY_PREFIX = ".sideeye-partial-"
 _SEPARATE_SYNCS_MAX = 64
 
 
 def write_file(path: AnyPath, data: bytes) -> None:
     """After a crash `path` is as before or complete; after the return it is complete."""
+    with streamed_file(path) as file:
+        file.write(data)
+
+
+@contextmanager
+def streamed_file(path: AnyPath, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """`path` appears, whole and synced, only when the block ends without an exception."""
     directory = os.path.dirname(path) or "."
-    temporary = os.path.join(directory, fresh_name(".sideeye-"))
+    temporary = os.path.join(directory, fresh_name(TEMPORARY_PREFIX))
     try:
-        with Descriptor(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)) as fd:
-            write_all(fd, data, 0)
-            os.fsync(fd)
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
         os.rename(temporary, path)
     except BaseException:
         with suppress(OSError):

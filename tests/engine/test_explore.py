@@ -220,3 +220,10 @@ def test_strace_never_runs_where_it_would_lose_a_file_moved_in(project, keys, ex
     assert (outcome(report), report.oracle_operations_agreed) == (expected, None)
     assert incoming.read_text() == "mine\n"
     assert outcome(project.explore(BY_RENAME, **keys)) == "PASS"
+
+
+def test_one_mistake_made_on_many_files_is_one_finding(project):
+    loop = "for n in $(seq 30); do echo {} > f$n; done"
+    (finding,) = project.explore(loop.format("new"), setup=loop.format("old")).findings
+    assert (finding.subject, finding.worlds, finding.window) == ("f1", 30, (2, 60))
+    assert "f2, f3, f4, f5, f6 and 24 more" in finding.hint

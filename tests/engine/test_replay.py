@@ -5,6 +5,7 @@ import subprocess
 import pytest
 
 import sideeye
+from sideeye.engine.handover import bundle
 from sideeye.model.landmark import prefix_hash
 from sideeye.model.op import Op, OpKind
 from tests.engine.project import BY_RENAME, IN_PLACE, OLD_OR_NEW, Project, outcome, shell
@@ -123,3 +124,22 @@ def test_a_fresh_state_is_emptied_before_setup_and_put_back(project):
     assert outcome(project.replay(case)) == "setup_failed"
     assert outcome(sideeye.replay(case, project.options(), fresh_state=True)) == "FAIL"
     assert (project.state / "mine").read_text() == "kept"
+
+
+@pytest.mark.parametrize(
+    ("view", "expected"), [(["cat", "state/f"], "FAIL"), (["./view"], "environment")]
+)
+def test_a_bundle_is_judged_where_its_project_does_not_exist(
+    project, tmp_path_factory, view, expected
+):
+    gone = Project(tmp_path_factory.mktemp("gone"))
+    (gone.directory / "view").write_text("#!/bin/sh\ncat state/f\n")
+    (gone.directory / "view").chmod(0o755)
+    view = [word.replace("./", f"{gone.directory}/") for word in view]
+    packed = project.directory / "case.zip"
+    bundle(gone.explore(IN_PLACE, view=view).case, packed, 1 << 20, sideeye.Limits())
+    shutil.rmtree(gone.directory)
+    report = project.replay(packed, stored=True)
+    assert outcome(report) == expected
+    assert expected == "FAIL" or "--config" in report.next_step
+    assert not gone.directory.exists()

@@ -111,3 +111,8 @@ def test_a_sample_is_spread_over_the_orders(project):
     turn.unlink(missing_ok=True)
     report = project.explore(operation, max_worlds=40, allow_partial=True)
     assert (outcome(report), report.orders_explored) == ("FAIL", 2)
+
+
+def test_a_recording_is_not_written_into_the_state(project):
+    report = record_to_file(*project.split(BY_RENAME), project.state / "run.rec")
+    assert outcome(report) == "define_invalid"

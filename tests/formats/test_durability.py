@@ -3,12 +3,12 @@
 import pytest
 
 import sideeye
-from sideeye.formats import streamed
 from sideeye.formats.saved import open_saved
 from sideeye.model.content import BLOCK_SIZE
 from sideeye.model.define import Define
 from sideeye.model.options import Options
 from sideeye.model.report import Verdict
+from sideeye.state import durable
 from tests.formats.samples import LIMITS, assert_same_states, noise, save, states_with
 
 STATES = states_with({b"shared": noise(BLOCK_SIZE)})
@@ -45,6 +45,6 @@ def test_a_case_that_exists_is_whole_after_a_crash_or_a_power_cut(tmp_path, setu
 
 
 def test_without_a_directory_sync_a_case_can_outlive_its_states(tmp_path, monkeypatch):
-    monkeypatch.setattr(streamed, "sync_directory", lambda path: None)
+    monkeypatch.setattr(durable, "sync_directory", lambda path: None)
     report = explore(tmp_path, None)
     assert {finding.fault for finding in report.findings} == {"power-loss"}

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from sideeye.formats.manifest import name_bytes, name_text
 from sideeye.formats.saved import open_saved
-from sideeye.formats.streamed import TEMPORARY_PREFIX
 from sideeye.model.content import BLOCK_SIZE, EMPTY
 from sideeye.model.refusal import Reason
 from sideeye.model.tree import ROOT, Inode, Kind, Tree
+from sideeye.state.durable import TEMPORARY_PREFIX
 from tests.formats.samples import (
     CASE,
     FINDING,
