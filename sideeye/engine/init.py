@@ -20,6 +20,7 @@ from sideeye.process.signals import signal_name
 from sideeye.record.footprint import footprint
 
 _XDG_HOMES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
+_JOURNAL_ENDINGS = ("-journal", ".journal", "-wal", ".wal")
 
 
 class Initialised(Struct, frozen=True, kw_only=True):
@@ -159,6 +160,12 @@ def _doubts(guess: Guess, seed: Seed | None, run: Outcome) -> Iterator[str]:
         yield (
             "The command only creates or removes files, so the built-in rules may have nothing to "
             "judge. If the verdict is UNKNOWN, add a view or a check."
+        )
+    if journals := [name for name in guess.changed if name.endswith(_JOURNAL_ENDINGS)]:
+        yield (
+            f"The command keeps a journal ({listed(journals)}), so it probably repairs its files "
+            "when it next starts. Add a view, or the built-in rules will fail files that it can "
+            "repair."
         )
     if run.exit_code:
         words = last_words(run.stderr, lines_max=1)

@@ -135,3 +135,9 @@ def test_a_command_that_may_have_failed_or_rewrites_nothing_is_pointed_out(proje
     assert "it said: no such flag" in said
     assert "only creates or removes files" in said
     assert explored(project) == "UNKNOWN"
+
+
+def test_a_database_with_a_journal_is_told_to_get_a_view(project):
+    need_program("sqlite3")
+    run = sideeye("init", "--", "sqlite3", "data/db", "CREATE TABLE t(x)", cwd=project)
+    assert "keeps a journal (db-journal)" in " ".join(run.stdout.split())
