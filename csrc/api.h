@@ -53,6 +53,9 @@ struct sideeye_options {
 /* In the host: an inotify descriptor, or minus an errno. */
 int sideeye_open_witness(void);
 
+/* In the host: a file without a name for a journal, or minus an errno. */
+int sideeye_open_memory_file(void);
+
 /* In the supervisor: tie it to its parent's life and prepare for tracing. Returns an errno. */
 int sideeye_become_supervisor(int parent);
 

@@ -168,6 +168,8 @@ static enum need decode_file_call(struct task *task)
     enum action action = call->row->action;
     if (!locate_operands(task))
         return NOTHING;
+    if (action == RENAME && refuses_ancestor_move(task))
+        return NOTHING;
     if (action != LOOK && reaches_state(call)) {
         if (action != SET_FLAGS)
             return as_op(task);
@@ -206,6 +208,9 @@ enum need call_decode(struct task *task)
         return NOTHING;
     case RING_SETUP:
         return RESULT;
+    case CREDENTIALS:
+        task->credentials = UNCHECKED;
+        return NOTHING;
     case UNKNOWN:
         return unknown_decode(task);
     default:
@@ -224,7 +229,7 @@ bool call_begin(struct task *task)
 {
     struct call *call = &task->call;
     enum action action = call->row->action;
-    op_of_stores(task);
+    op_of_stores(task, call);
     if (call->kind)
         return op_begin(task);
     if (action == MPROTECT && (call->args[2] & PROT_WRITE))

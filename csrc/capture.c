@@ -10,7 +10,7 @@ static char chunk[CHUNK_SIZE];
 
 /* A file of mode 0200 can be written through its descriptor, yet only root can open it to read.
  * Its owner may change the mode for a moment. */
-static bool lend_access(int fd, mode_t access, mode_t *mode)
+bool lend_access(int fd, mode_t access, mode_t *mode)
 {
     struct stat status;
     if (errno != EACCES || fstat(fd, &status) < 0)

@@ -4,6 +4,7 @@
 
 #include <linux/falloc.h>
 #include <sys/mman.h>
+#include <sys/xattr.h>
 
 static int64_t mtime_of(int fd)
 {
@@ -131,6 +132,13 @@ static int64_t journal_open(struct task *task, int fd)
     return mtime_of(call->first.directory_fd);
 }
 
+static bool has_capabilities(const struct place *file)
+{
+    const char *name = "security.capability";
+    return (file->duplicate ? fgetxattr(file->fd, name, NULL, 0)
+                            : getxattr(fd_path(file->fd), name, NULL, 0)) > 0;
+}
+
 static void journal_fallocate(const struct call *call, const struct stat *after)
 {
     const struct place *file = &call->first;
@@ -146,6 +154,16 @@ static void journal_fallocate(const struct call *call, const struct stat *after)
         journal_size(file->inode, after->st_size);
     if (call->flags & (FALLOC_FL_COLLAPSE_RANGE | FALLOC_FL_INSERT_RANGE))
         capture_range(file->fd, file->inode, offset, after->st_size);
+}
+
+/* Before the call runs. Only programs are asked for their capabilities, which spares other writes
+ * the cost. */
+void effects_prepare(struct call *call)
+{
+    const struct place *file = &call->first;
+    call->had_capabilities = file->fd >= 0 && S_ISREG(file->status.st_mode)
+                             && (file->status.st_mode & (S_IXUSR | S_IXGRP | S_IXOTH))
+                             && has_capabilities(file);
 }
 
 static int64_t journal_file_change(struct task *task, int64_t result)
@@ -170,8 +188,9 @@ static int64_t journal_file_change(struct task *task, int64_t result)
     else if (action == FSYNC || action == FDATASYNC)
         RECORD(R_SYNCED, NUMBER(file->inode), TEXT(action == FSYNC ? "full" : "data"), NUMBER(0),
                NUMBER(-1));
-    /* A write or a truncation may clear the setuid and setgid bits. */
-    bool disarmed = after.st_mode != file->status.st_mode;
+    /* A write or a truncation may clear the setuid and setgid bits, and the capabilities. */
+    bool disarmed = after.st_mode != file->status.st_mode
+                    || (call->had_capabilities && !has_capabilities(file));
     if (action == CHMOD || action == CHOWN || action == XATTR || disarmed)
         capture_attributes(file->fd, file->inode);
     return nanoseconds(after.st_mtim);

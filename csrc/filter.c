@@ -81,7 +81,8 @@ static void add_verdict(const struct syscall *row, const struct sideeye_options 
 
 static bool is_wanted(enum action action, bool footprint)
 {
-    if (action == MPROTECT || action == MREMAP || action == MUNMAP || action == MSYNC)
+    if (action == MPROTECT || action == MREMAP || action == MUNMAP || action == MSYNC
+        || action == CREDENTIALS)
         return !footprint;
     return action != LOOK || footprint;
 }

@@ -1,6 +1,7 @@
 #include "supervisor.h"
 
 #include <endian.h>
+#include <linux/memfd.h>
 
 enum { HEADER_SIZE = 9, FRAME_SIZE = 1 << 16, DATA_SIZE = 1 << 18 };
 enum { FALSE = 0xc2, BIN32 = 0xc6, INT64 = 0xd3, STR32 = 0xdb, ARRAY16 = 0xdc, ARRAY32 = 0xdd };
@@ -12,6 +13,12 @@ static uint8_t data[DATA_SIZE];
 static size_t data_used;
 static int64_t data_total;
 static int first_error;
+
+int sideeye_open_memory_file(void)
+{
+    int fd = (int)syscall(SYS_memfd_create, "journal", MFD_CLOEXEC);
+    return fd < 0 ? -errno : fd;
+}
 
 int journal_error(void)
 {

@@ -237,3 +237,27 @@ void mappings_sweep(void)
         free(mapping);
     }
 }
+
+static bool is_watched_by(const struct area *area, const struct shadow *shadow)
+{
+    const struct mapping *mapping = mappings;
+    while (mapping && !(mapping->shadow == shadow && is_part_of(area, mapping)))
+        mapping = mapping->next;
+    return mapping;
+}
+
+void mappings_visit(struct shadow *shadow, on_window *visit)
+{
+    pid_t done = 0;
+    for (const struct task *task = tasks; task; task = task->next) {
+        struct area area;
+        for (FILE *maps = task->pid == done ? NULL : open_maps(task); next_area(maps, &area);) {
+            done = task->pid;
+            if (!is_watched_by(&area, shadow))
+                continue;
+            scoped_fd pagemap = open_proc(task->tid, "pagemap", O_RDONLY);
+            visit(shadow, pagemap, area.start, (int64_t)area.offset,
+                  (int64_t)(area.offset + area.end - area.start));
+        }
+    }
+}

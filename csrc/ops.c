@@ -77,6 +77,7 @@ bool op_begin(struct task *task)
     if (run_is_ending() || refuses_root_change(task) || !reach_point(call, call->row->name))
         return false;
     pause_if_asked(task, ops_done + 1);
+    effects_prepare(call);
     if (is_write(action))
         write_locate(task);
     int64_t result = -injected_error(task, ops_done + 1);
@@ -105,8 +106,9 @@ void op_end(struct task *task, int64_t result)
         journal_await_host();
 }
 
-/* `task` is stopped with no call in flight; NULL when every tracee is dead. */
-void op_of_stores(const struct task *task)
+/* `task` is stopped with no call in flight, in front of the call `before` or of its own death.
+ * It is NULL when every tracee is dead. */
+void op_of_stores(const struct task *task, const struct call *before)
 {
     static struct call stores = {.kind = "store"};
     if (task) {
@@ -116,13 +118,11 @@ void op_of_stores(const struct task *task)
     mappings_sweep();
     if (!shadows_exist())
         return;
-    bool at_write = task && task->call.first.inode != NO_ID && is_write(task->call.row->action);
-    int64_t written = at_write ? task->call.first.inode : NO_ID;
     bool recorded = ops_done + 1 != options->kill_before;
     int64_t time_ns = 0;
     place_clear(&stores.first);
     place_clear(&stores.second);
-    stores.first.inode = stores_find(written, recorded, &time_ns);
+    stores.first.inode = stores_find(before, recorded, &time_ns);
     if (stores.first.inode != NO_ID && reach_point(&stores, "mmap")) {
         journal_call(&stores, "mmap", 0, time_ns);
         ops_done++;

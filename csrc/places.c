@@ -179,13 +179,54 @@ int place_open(const struct place *place)
     return openat(place->directory_fd, place->name, O_PATH | O_NOFOLLOW);
 }
 
+static bool leads_to(const char *path, const struct stat *wanted)
+{
+    struct stat found;
+    return stat(path, &found) == 0 && found.st_ino == wanted->st_ino
+           && found.st_dev == wanted->st_dev;
+}
+
+/* True, with its path, if the directory is the state or holds it. */
+bool find_above_state(const struct stat *directory, char path[PATH_MAX])
+{
+    snprintf(path, PATH_MAX, "%s", options->directories);
+    for (char *slash; (slash = strrchr(path, '/')); *slash = '\0') {
+        if (leads_to(path, directory))
+            return true;
+    }
+    return false;
+}
+
+/* In a tracee's own mount namespace a directory may have a path that leads elsewhere here. Whatever
+ * can be renamed into the state shares a directory with it, and that one's path is known. */
+static void translate_path(int fd, char path[2 * PATH_MAX])
+{
+    char above[PATH_MAX], below[PATH_MAX];
+    struct stat status;
+    if (!options->directory_count || fstat(fd, &status) < 0 || leads_to(path, &status))
+        return;
+    scoped_fd directory = openat(fd, ".", O_PATH);
+    for (char *cut = path + strlen(path); cut && fstat(directory, &status) == 0;) {
+        if (find_above_state(&status, above) && strlen(above) + strlen(cut) < PATH_MAX) {
+            strcpy(below, cut);
+            strcpy(stpcpy(path, above), strcmp(below, "/") ? below : "");
+            return;
+        }
+        replace_fd(&directory, openat(directory, "..", O_PATH));
+        cut = memrchr(path, '/', (size_t)(cut - path));
+    }
+}
+
 const char *place_path(const struct place *place, char path[2 * PATH_MAX])
 {
     bool named = place->directory_fd >= 0;
     ssize_t length = readlink(fd_path(named ? place->directory_fd : place->fd), path, PATH_MAX - 1);
     length = GREATER(length, 0);
     path[length] = '\0';
-    if (named)
-        snprintf(path + length, PATH_MAX + 1, "%s%s", length > 1 ? "/" : "", place->name);
+    if (named) {
+        translate_path(place->directory_fd, path);
+        size_t end = strlen(path);
+        snprintf(path + end, PATH_MAX + 1, "%s%s", end > 1 ? "/" : "", place->name);
+    }
     return path;
 }

@@ -185,7 +185,7 @@ static void on_dying(struct task *task)
         call_end(task, result);
     leave_call(task);
     if (!holder && !ending)
-        op_of_stores(task);
+        op_of_stores(task, NULL);
     resume(task, 0);
 }
 
@@ -391,7 +391,7 @@ int sideeye_supervise(const struct sideeye_options *given, int child, int releas
     trace();
 
     if (why_ended != END_KILLED)
-        op_of_stores(NULL);
+        op_of_stores(NULL, NULL);
     witness_drain(false);
     witness_stop();
     if (why_ended == END_KILLED)

@@ -82,6 +82,7 @@ struct call {
     const char *kind;
     int64_t output_size;
     bool injected;
+    bool had_capabilities;
 };
 
 /* `index` counts from 1, as in the table. An absent argument is 0. */
@@ -102,6 +103,7 @@ struct task {
     pid_t tid, pid;
     int pidfd;
     enum phase phase;
+    enum { UNCHECKED, AS_SUPERVISOR, OTHER } credentials;
     struct call call;
 };
 
@@ -120,6 +122,7 @@ struct task *task_add(pid_t tid);
 void task_remove(struct task *task);
 void task_executed(struct task *task);
 bool task_sleeps(const struct task *task);
+bool task_has_our_credentials(struct task *task);
 void report_leftovers(void);
 
 /* tracee.c */
@@ -145,6 +148,7 @@ bool place_of_fd(struct task *task, int fd, struct place *place);
 bool place_of_path(struct task *task, int at, const char *path, enum reach reach,
                    struct place *place);
 const char *place_path(const struct place *place, char path[2 * PATH_MAX]);
+bool find_above_state(const struct stat *directory, char path[PATH_MAX]);
 int place_open(const struct place *place);
 
 /* inodes.c */
@@ -158,6 +162,7 @@ bool inode_first_written_outside(const struct stat *status);
 bool on_state_device(const struct stat *status);
 
 /* capture.c */
+bool lend_access(int fd, mode_t access, mode_t *mode);
 int reopen(int fd, int flags);
 void capture_write(int64_t id, int64_t offset, const void *data, size_t length);
 bool capture_memory(const struct task *task, uint64_t address, int64_t id, int64_t offset,
@@ -180,9 +185,10 @@ void call_release(struct call *call);
 /* ops.c */
 bool op_begin(struct task *task);
 void op_end(struct task *task, int64_t result);
-void op_of_stores(const struct task *task);
+void op_of_stores(const struct task *task, const struct call *before);
 
 /* effects.c */
+void effects_prepare(struct call *call);
 int64_t journal_effects(struct task *task, int64_t result);
 
 /* writes.c */
@@ -194,6 +200,7 @@ void write_shorten(struct task *task, int64_t length);
 void write_restore(struct task *task);
 
 /* mappings.c */
+struct shadow;
 bool mappings_overlap(uint64_t address, uint64_t length);
 void mappings_add(const struct task *task, uint64_t address);
 void mappings_allow_writes(uint64_t address, uint64_t length);
@@ -204,14 +211,17 @@ int64_t mappings_first_synced(const struct task *task);
 void mappings_journal_sync(const struct task *task, bool failed);
 int64_t mappings_writable_by(const struct task *task);
 void mappings_sweep(void);
+/* Told of a range of the file that is mapped at `address`, and of its process's pagemap. */
+typedef void on_window(struct shadow *shadow, int pagemap, uint64_t address, int64_t start,
+                       int64_t end);
+void mappings_visit(struct shadow *shadow, on_window *visit);
 
 /* shadows.c */
-struct shadow;
 struct shadow *shadow_of(int fd, const struct stat *status, int64_t id);
 void shadow_cover(struct shadow *shadow, int64_t start, int64_t end);
 void shadow_drop(struct shadow *shadow);
 bool shadows_exist(void);
-int64_t stores_find(int64_t written, bool journal, int64_t *time_ns);
+int64_t stores_find(const struct call *before, bool journal, int64_t *time_ns);
 void stores_undo(void);
 void shadow_write(int64_t id, int64_t offset, const void *data, size_t length);
 void shadow_resize(int64_t id, int64_t size);
@@ -247,6 +257,7 @@ void aio_decode(struct task *task);
 enum need unknown_decode(struct task *task);
 void unknown_end(struct task *task);
 bool refuses_root_change(struct task *task);
+bool refuses_ancestor_move(struct task *task);
 
 #pragma GCC visibility pop
 #endif

@@ -21,12 +21,15 @@
 enum { LAST_KNOWN_SYSCALL = 471 };
 
 enum action {
-    OPEN, OPEN_HOW, CREAT, WRITE, WRITE_VECTOR, COPY, TRUNCATE, FALLOCATE, FSYNC, FDATASYNC,
-    SYNC_RANGE, SYNC_FS, SYNC_ALL, MSYNC, CHMOD, CHOWN, XATTR, UTIME,
+    OPEN, OPEN_HOW, CREAT, WRITE, WRITE_VECTOR, COPY, TRUNCATE, FALLOCATE, CHMOD, CHOWN, XATTR,
+    UTIME,
+    /* These are syncs, and stay together. */
+    FSYNC, FDATASYNC, SYNC_RANGE, SYNC_FS, SYNC_ALL, MSYNC,
     /* These are about names, and stay together. */
     RENAME, LINK, UNLINK, RMDIR, MKDIR, SYMLINK, MKNOD, BIND,
     /* These are no ops. */
-    MMAP, MPROTECT, MREMAP, MUNMAP, IOCTL, AIO_SUBMIT, RING_SETUP, SET_FLAGS, UNKNOWN,
+    MMAP, MPROTECT, MREMAP, MUNMAP, IOCTL, AIO_SUBMIT, RING_SETUP, SET_FLAGS, CREDENTIALS,
+    UNKNOWN,
     /* Changes nothing, so only a footprint stops at it. */
     LOOK,
 };
@@ -39,6 +42,11 @@ static inline bool is_open(enum action action)
 static inline bool is_write(enum action action)
 {
     return action == WRITE || action == WRITE_VECTOR || action == COPY;
+}
+
+static inline bool is_sync(enum action action)
+{
+    return action >= FSYNC && action <= MSYNC;
 }
 
 static inline bool is_about_names(enum action action)

@@ -3,7 +3,7 @@
 
 #include <dirent.h>
 
-enum { ARGV_BYTES_MAX = 1 << 16 };
+enum { ARGV_BYTES_MAX = 1 << 16, STATUS_BYTES_MAX = 1 << 13 };
 
 struct task *tasks;
 
@@ -52,6 +52,7 @@ void task_executed(struct task *task)
     static char argv[ARGV_BYTES_MAX];
     ssize_t length = read_proc(task->tid, "cmdline", argv, sizeof argv);
     close_fd(&task->pidfd);
+    task->credentials = UNCHECKED;
     RECORD(R_EXECUTED, NUMBER(task->pid), BYTES(argv, GREATER(length, 0)));
     /* A program that its user may run but not read is never dumpable. */
     scoped_fd root = open_proc(task->tid, "root", O_PATH);
@@ -65,6 +66,28 @@ bool task_sleeps(const struct task *task)
     char status[1024];
     return read_proc(task->tid, "status", status, sizeof status) > 0
            && strstr(status, "\nState:\tS");
+}
+
+static bool same_line(const char *one, const char *other, const char *label)
+{
+    one = strstr(one, label);
+    other = strstr(other, label);
+    return one && other && !strncmp(one, other, strcspn(one + 1, "\n") + 2);
+}
+
+/* Looked up once, and again after exec and after each call that may change them. */
+bool task_has_our_credentials(struct task *task)
+{
+    static char ours[STATUS_BYTES_MAX], theirs[STATUS_BYTES_MAX];
+    if (task->credentials == UNCHECKED) {
+        if (!ours[0])
+            read_proc(getpid(), "status", ours, sizeof ours);
+        read_proc(task->tid, "status", theirs, sizeof theirs);
+        bool same = same_line(ours, theirs, "\nUid:") && same_line(ours, theirs, "\nGid:")
+                    && same_line(ours, theirs, "\nGroups:") && same_line(ours, theirs, "\nCapEff:");
+        task->credentials = same ? AS_SUPERVISOR : OTHER;
+    }
+    return task->credentials == AS_SUPERVISOR;
 }
 
 /* The id of a state file that the task has open for writing, or NO_ID. */

@@ -5,7 +5,9 @@
 #include <linux/aio_abi.h>
 #include <linux/fiemap.h>
 #include <linux/fs.h>
+#include <linux/magic.h>
 #include <sys/ioctl.h>
+#include <sys/vfs.h>
 
 enum { AIO_BATCH_MAX = 1 << 16 };
 
@@ -56,16 +58,28 @@ static bool only_reads(uint32_t request)
     return _IOC_DIR(request) == _IOC_READ || _IOC_TYPE(request) == 'T';
 }
 
+/* Programs turn copy-on-write off without asking what the filesystem is. Only btrfs has it. */
+static bool is_bound_to_fail(int file, int changed_flags)
+{
+    struct statfs filesystem;
+    return changed_flags == FS_NOCOW_FL && fstatfs(file, &filesystem) == 0
+           && (uint32_t)filesystem.f_type != BTRFS_SUPER_MAGIC;
+}
+
 /* An immutable or append-only file could not be put back, so a change of flags never runs. */
-static void check_new_flags(struct task *task)
+static enum need check_new_flags(struct task *task)
 {
     const struct call *call = &task->call;
     int wanted, present;
     if (!read_memory(task, call->args[2], &wanted, sizeof wanted))
-        return;
+        return NOTHING;
     scoped_fd file = reopen(call->first.fd, O_RDONLY);
-    if (ioctl(file, FS_IOC_GETFLAGS, &present) == 0 && wanted != present)
-        refuse_call(task, &call->first, OBJECT_UNKNOWN, "ioctl(FS_IOC_SETFLAGS)");
+    if (ioctl(file, FS_IOC_GETFLAGS, &present) < 0 || wanted == present)
+        return NOTHING;
+    if (is_bound_to_fail(file, wanted ^ present))
+        return TURN;
+    refuse_call(task, &call->first, OBJECT_UNKNOWN, "ioctl(FS_IOC_SETFLAGS)");
+    return NOTHING;
 }
 
 enum need ioctl_decode(struct task *task)
@@ -77,11 +91,10 @@ enum need ioctl_decode(struct task *task)
         || !(S_ISREG(call->first.status.st_mode) || S_ISDIR(call->first.status.st_mode)))
         return NOTHING;
     if (request == FS_IOC_SETFLAGS || request == FS_IOC32_SETFLAGS)
-        check_new_flags(task);
-    else if (request == FS_IOC_FSSETXATTR)
-        refuse_call(task, &call->first, OBJECT_UNKNOWN, "ioctl(FS_IOC_FSSETXATTR)");
-    else
+        return check_new_flags(task);
+    if (request != FS_IOC_FSSETXATTR)
         return TURN;
+    refuse_call(task, &call->first, OBJECT_UNKNOWN, "ioctl(FS_IOC_FSSETXATTR)");
     return NOTHING;
 }
 
@@ -201,5 +214,23 @@ bool refuses_root_change(struct task *task)
     if (!would_take_root(call))
         return false;
     refuse_call(task, &call->first, OBJECT_ROOT, call->row->name);
+    return true;
+}
+
+static bool is_above_state(const struct place *place)
+{
+    char path[PATH_MAX];
+    return place->exists && place->inode == NO_ID && S_ISDIR(place->status.st_mode)
+           && find_above_state(&place->status, path);
+}
+
+/* This rename would carry the state off, and might put somebody else's files at its path. */
+bool refuses_ancestor_move(struct task *task)
+{
+    const struct call *call = &task->call;
+    if (!is_above_state(&call->first)
+        && !((call->flags & RENAME_EXCHANGE) && is_above_state(&call->second)))
+        return false;
+    refuse_call(task, &call->first, OBJECT_ANCESTOR, call->row->name);
     return true;
 }

@@ -27,11 +27,28 @@ static void note_absence(void)
     noted = true;
 }
 
+/* Only a directory that can be read can be watched. */
+static int add_watch(const char *path)
+{
+    const uint32_t mask = EVENTS | IN_EXCL_UNLINK | IN_ONLYDIR;
+    int watch = inotify_add_watch(inotify, path, mask);
+    if (watch >= 0 || errno != EACCES)
+        return watch;
+    mode_t mode;
+    scoped_fd directory = open(path, O_PATH | O_DIRECTORY);
+    errno = EACCES;
+    if (lend_access(directory, S_IRUSR, &mode)) {
+        watch = inotify_add_watch(inotify, fd_path(directory), mask);
+        chmod(fd_path(directory), mode);
+    }
+    return watch;
+}
+
 void witness_watch(const char *path, int64_t id)
 {
     if (inotify < 0)
         return;
-    int watch = inotify_add_watch(inotify, path, EVENTS | IN_EXCL_UNLINK | IN_ONLYDIR);
+    int watch = add_watch(path);
     if (!watch_count)
         first_watch = watch;
     int index = watch - first_watch;

@@ -60,18 +60,20 @@ int64_t write_length(const struct task *task)
     return length;
 }
 
-/* Whether the kernel would treat the write the same whoever made it, from whatever buffer. */
-static bool is_plain(const struct task *task)
+/* Whether the kernel would treat the write the same whoever made it, from whatever buffer. Root may
+ * write beyond quotas and into reserved blocks. */
+static bool is_plain(struct task *task)
 {
     const struct call *call = &task->call;
     struct rlimit size;
     return call->first.duplicate && !(call->flags & O_DIRECT)
-           && !(call->first.status.st_mode & (S_ISUID | S_ISGID))
+           && !(call->first.status.st_mode & (S_ISUID | S_ISGID)) && task_has_our_credentials(task)
            && prlimit(task->pid, RLIMIT_FSIZE, NULL, &size) == 0 && size.rlim_cur == RLIM_INFINITY;
 }
 
 /* Make a write or a pwrite through the duplicate of its descriptor. That spares the stop at its
- * return, which is half of its cost. Returns the result, or 0 if the tracee is to make the call. */
+ * return, which is half of its cost. Returns the count, or 0 if the tracee is to make the call.
+ * It does so after an error too, which may be the supervisor's own, such as a tick's EINTR. */
 int64_t write_by_proxy(struct task *task)
 {
     static char data[1 << 16];
@@ -84,7 +86,7 @@ int64_t write_by_proxy(struct task *task)
     ssize_t count = call->row->offset ? pwrite(call->first.fd, data, length, offset)
                                       : write(call->first.fd, data, length);
     call->written = count > 0 ? data : NULL;
-    return count < 0 ? -errno : count;
+    return GREATER(count, 0);
 }
 
 static bool capture_from_memory(const struct task *task, int64_t length)

@@ -45,6 +45,7 @@ class Topic(IntEnum):
     STORES_DEFERRED = 2
     NO_WITNESS = 3
     WITNESS_OVERFLOW = 4
+    STORES_BY_PAGE_TABLE = 5
 
 
 class Ground(IntEnum):
@@ -54,6 +55,7 @@ class Ground(IntEnum):
     CLONE = 3
     FAILED_CLONE = 4
     ROOT = 5
+    ANCESTOR = 6
 
 
 class _Record(Struct, array_like=True, gc=False, forbid_unknown_fields=True):

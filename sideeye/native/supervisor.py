@@ -100,6 +100,13 @@ def open_witness() -> int:
     return int(_extension()[1].sideeye_open_witness())
 
 
+def open_memory_file() -> int:
+    """Some builds of Python lack os.memfd_create."""
+    fd = int(_extension()[1].sideeye_open_memory_file())
+    _check(max(-fd, 0))
+    return fd
+
+
 def _extension() -> tuple[Any, Any]:
     try:
         from sideeye.native._supervisor import ffi, lib

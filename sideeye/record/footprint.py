@@ -8,7 +8,8 @@ from sideeye.model.command import Footprint, Launch
 from sideeye.model.content import BytesSource
 from sideeye.model.options import Limits
 from sideeye.model.tree import Tree
-from sideeye.native.supervisor import Orders
+from sideeye.native.supervisor import Orders, open_memory_file
+from sideeye.process.program import unstartable
 from sideeye.record.session import GRACE_S, Session
 from sideeye.record.transcript import Transcript
 
@@ -22,7 +23,7 @@ def footprint(launch: Launch, *, timeout_s: float, limits: Limits) -> Footprint:
     # The supervisor is told of no state, so it records no op and no data.
     transcript = Transcript(launch, Tree.from_files({}), BytesSource(b""), output_bytes=0)
     with (
-        open(os.memfd_create("journal"), "rb", buffering=0) as journal,
+        open(_memory_file(launch), "rb", buffering=0) as journal,
         open(os.devnull, "wb", buffering=0) as no_data,
         Session(launch, orders, journal.fileno(), no_data.fileno()) as session,
     ):
@@ -38,3 +39,10 @@ def footprint(launch: Launch, *, timeout_s: float, limits: Limits) -> Footprint:
         changed=outside.changed | ({_ANYTHING} if transcript.has_hidden_process else set()),
         ports=frozenset(outside.ports),
     )
+
+
+def _memory_file(launch: Launch) -> int:
+    try:
+        return open_memory_file()
+    except OSError as error:
+        raise unstartable(launch, error) from error

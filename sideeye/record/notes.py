@@ -11,9 +11,13 @@ from sideeye.native.journal import Note, Topic
 _RING = "calls made through io_uring"
 _HIDDEN = "calls made by a program that this user may run but not read"
 STORES = "the order of stores to a shared mapping between two calls: they count as one step"
+_STORES_BY_PAGE_TABLE = (
+    "the moment of a store to a large shared mapping if its page is dropped before the next call, "
+    "as by madvise: it is then placed at unmapping or exit"
+)
 _STORES_DEFERRED = (
-    "crashes between stores to a large shared mapping and writes to other files: such a mapping "
-    "is compared only at other calls, at output, at unmapping and at exit"
+    "the order of stores to a large shared mapping among other calls: so much of it is in use that "
+    "some stores are placed late, at worst at the next sync call, unmapping or exit"
 )
 _INOTIFY_LIMITS = {
     errno.EMFILE: "raise the sysctl fs.inotify.max_user_instances",
@@ -25,6 +29,7 @@ def not_tested(note: Note, program: str) -> str | None:
     return {
         Topic.RING: f"{_RING}, which {program} set up: an fsync made that way is not seen",
         Topic.HIDDEN: f"{_HIDDEN}: {program}",
+        Topic.STORES_BY_PAGE_TABLE: _STORES_BY_PAGE_TABLE,
         Topic.STORES_DEFERRED: _STORES_DEFERRED,
     }.get(note.topic)
 

@@ -12,6 +12,8 @@ from sideeye.model.text import shown
 from sideeye.native.journal import Ending, Failed, Ground
 from sideeye.process.signals import signal_name
 
+YAMA_SCOPE = "/proc/sys/kernel/yama/ptrace_scope"
+
 _DENY_REFLINK = "run again with --deny reflink, which makes clones fail so that programs copy"
 _OBJECTIONS = {
     Ground.UNKNOWN: (
@@ -33,7 +35,13 @@ _OBJECTIONS = {
     ),
     Ground.ROOT: (
         "tried to remove or rename the state directory itself ({call})",
-        "make the directory above it the state",
+        "the state must stay in place: put that directory inside a new one, as box/data, point "
+        "the program at box/data, and make box the state",
+    ),
+    Ground.ANCESTOR: (
+        "tried to rename a directory that holds the state ({call})",
+        "the state must stay in place: put the directory that is renamed inside a new one, and "
+        "make the new one the state",
     ),
 }
 
@@ -132,7 +140,7 @@ def _allow_ptrace() -> str:
             f"sideeye is itself traced, by pid {tracer[0]}, and a process has one tracer at most: "
             "run it outside the debugger, strace or other sideeye"
         )
-    scope = _read("/proc/sys/kernel/yama/ptrace_scope").strip()
+    scope = _read(YAMA_SCOPE).strip()
     if scope == "2":
         return "Yama forbids it: run as root, or run `sudo sysctl kernel.yama.ptrace_scope=1`"
     if scope == "3":

@@ -185,7 +185,7 @@ class Session:
     def _signal(self, number: int) -> None:
         if self._pid is not None:
             with suppress(ProcessLookupError):
-                signal.pidfd_send_signal(self._pidfd, number)
+                linux.send_signal(self._pidfd, number)
 
     def _finish(self) -> None:
         for number in (signal.SIGTERM, signal.SIGKILL):

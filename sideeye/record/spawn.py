@@ -36,7 +36,7 @@ class Child(Struct, frozen=True, kw_only=True):
 def fork_supervisor(supervisor: Supervisor, descriptors: Descriptors, child: Child) -> int:
     """Call with all signals blocked. The supervisor's exit status is 0 or an errno."""
     host = os.getpid()
-    pid = os.fork()
+    pid = linux.fork()
     if pid:
         return pid
     status = errno.ENOTRECOVERABLE
@@ -46,7 +46,7 @@ def fork_supervisor(supervisor: Supervisor, descriptors: Descriptors, child: Chi
         supervisor.become(host)
         join_run()
         wait_fd, release_fd = os.pipe()
-        command = os.fork()
+        command = linux.fork()
         if command == 0:
             _become_command(supervisor, child, wait_fd, (release_fd, *astuple(descriptors)))
         linux.close_all_but(release_fd, *astuple(descriptors))

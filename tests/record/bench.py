@@ -3,9 +3,11 @@
 import ctypes
 import errno
 import os
+import subprocess
 import sys
 import time
 import traceback
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,7 @@ from sideeye.record.accounting import account
 from sideeye.record.tracer import record
 from sideeye.state.site import Site
 from sideeye.state.store import Store
+from tests.support.needs import need, need_program, need_root
 
 NOBODY = 65534
 PROGRAMS = Path(__file__).parent / "programs"
@@ -102,6 +105,24 @@ def in_child(function, *, forbidden=(), library=None, owner_of=None):
         traceback.print_exc(file=sys.__stderr__)
     finally:
         os._exit(1)
+
+
+@contextmanager
+def mounted(filesystem, directory):
+    need_root()
+    need_program(f"mkfs.{filesystem}")
+    image, top = directory / "image", directory / "mounted"
+    top.mkdir()
+    with open(image, "wb") as file:
+        file.truncate(320 << 20)
+    subprocess.run([f"mkfs.{filesystem}", "-q", image], check=True, capture_output=True)
+    need(subprocess.call(["mount", "-o", "loop", image, top]) == 0, f"a loop mount of {filesystem}")
+    try:
+        (top / "source").write_bytes(bytes(range(256)) * 32)
+        yield Bench(top)
+    finally:
+        subprocess.run(["umount", "--lazy", top], check=True)
+        image.unlink()
 
 
 def refusal_of(function, *arguments, **options):

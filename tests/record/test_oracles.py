@@ -4,14 +4,13 @@ import mmap
 import os
 import platform
 import subprocess
-from contextlib import contextmanager
 
 import pytest
 
 from sideeye.model.refusal import Reason
 from sideeye.record.accounting import Unaccounted
-from tests.record.bench import Bench, in_child, refusal_of, summary
-from tests.support.needs import need, need_program, need_root
+from tests.record.bench import Bench, in_child, mounted, refusal_of, summary
+from tests.support.needs import need, need_program
 
 
 @pytest.fixture
@@ -103,6 +102,27 @@ def test_an_overflowed_witness_cannot_vouch(bench, unseen):
     assert bench.record("mkdir state/d").unverified is None
 
 
+def test_the_witness_watches_a_directory_that_its_owner_cannot_list(public_top):
+    def check():
+        bench = Bench(public_top)
+        (bench.state / "old").mkdir(0o300)
+
+        def operation(state):
+            os.mkdir(state / "new", 0o300)
+            os.mkdir(state / "last")
+
+        def visit():
+            for name in ("old", "new"):
+                (bench.state / name / "brief").touch()
+                (bench.state / name / "brief").unlink()
+
+        assert bench.record(operation).unverified is None
+        paths = unaccounted(bench, operation, **meanwhile(visit)).paths
+        assert paths == [b"new/brief", b"old/brief"]
+
+    in_child(check, owner_of=public_top)
+
+
 def test_an_absent_witness_cannot_vouch(bench, forbid_library):
     def check():
         assert "inotify could not watch" in bench.record("mkdir state/d").unverified
@@ -145,22 +165,11 @@ def test_the_state_directory_itself_must_stay(bench, script):
     bench.record(": > f; mv f state")
 
 
-@contextmanager
-def mounted(filesystem, directory):
-    need_root()
-    need_program(f"mkfs.{filesystem}")
-    image, top = directory / "image", directory / "mounted"
-    top.mkdir()
-    with open(image, "wb") as file:
-        file.truncate(320 << 20)
-    subprocess.run([f"mkfs.{filesystem}", "-q", image], check=True, capture_output=True)
-    need(subprocess.call(["mount", "-o", "loop", image, top]) == 0, f"a loop mount of {filesystem}")
-    try:
-        (top / "source").write_bytes(bytes(range(256)) * 32)
-        yield Bench(top)
-    finally:
-        subprocess.run(["umount", "--lazy", top], check=True)
-        image.unlink()
+def test_a_directory_that_holds_the_state_must_stay(bench):
+    refusal = unsupported(bench, f"mv {bench.top} {bench.top}.old")
+    assert "a directory that holds the state" in refusal.message
+    assert bench.state.is_dir()
+    bench.record("mkdir beside; mv beside other")
 
 
 @pytest.mark.parametrize("filesystem", ["btrfs", "xfs"])
@@ -175,6 +184,17 @@ def test_reflinks(tmp_path, built, filesystem):
             assert "write f" in summary(bench.record(program, deny=["reflink"]))
 
         assert len(bench.record("cat source > state/f; cp --reflink=always state/f out").ops) > 1
+
+
+@pytest.mark.parametrize("filesystem", ["ext4", "btrfs"])
+def test_turning_off_copy_on_write_is_refused_only_where_it_works(tmp_path, filesystem):
+    need_program("chattr")
+    script = ": > state/f; chattr +C state/f || echo unsupported"
+    with mounted(filesystem, tmp_path) as bench:
+        if filesystem == "btrfs":
+            assert "FS_IOC_SETFLAGS" in unsupported(bench, script).message
+        else:
+            assert bench.record(script).outcome.stdout == b"unsupported\n"
 
 
 def test_gnu_cp_falls_back_to_copying_on_ext4(tmp_path):

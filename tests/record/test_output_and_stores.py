@@ -51,21 +51,48 @@ def test_a_store_keeps_its_place_among_the_output(bench, marker_first):
     assert killed.outcome.stdout == (b"saved\n" if marker_first else b"")
 
 
-def test_a_large_mapping_is_compared_less_often_and_the_recording_says_so(bench):
-    (bench.state / "f").write_bytes(b"x" * (8 << 20))
-
+def storing_and_logging(rounds, *, uses_all):
     def operation(state):
         mapped = mmap.mmap(os.open(state / "f", os.O_RDWR), 0)
         log = os.open(state / "log", os.O_WRONLY | os.O_CREAT)
-        for index in range(600):
+        if uses_all:
+            mapped.find(b"absent")
+        for index in range(rounds):
             mapped[index] = 0
             os.write(log, b".")
+        os.mkdir(state / "d")
+        os.fsync(log)
+        mapped[-1] = 0
+        mapped.madvise(mmap.MADV_DONTNEED)
         os.fsync(log)
 
+    return operation
+
+
+def test_a_large_mapping_that_is_little_used_keeps_every_store_in_its_place(bench):
+    (bench.state / "f").write_bytes(b"x" * (64 << 20))
+    recording = bench.record(storing_and_logging(100, uses_all=False))
+    assert summary(recording)[2:202] == ["store f", "write log"] * 100
+    assert summary(recording)[-2:] == ["fsync log", "store f"]
+    assert any("if its page is dropped" in text for text in recording.not_tested)
+    assert not any("placed late" in text for text in recording.not_tested)
+
+
+@pytest.mark.parametrize(
+    ("mebibytes", "rounds", "last_calls"),
+    [(8, 600, ["store f", "mkdir d"]), (64, 80, ["mkdir d", "store f"])],
+)
+def test_a_large_mapping_in_full_use_is_compared_less_often(bench, mebibytes, rounds, last_calls):
+    (bench.state / "f").write_bytes(b"x" * (mebibytes << 20))
+    operation = storing_and_logging(rounds, uses_all=True)
     recording = bench.record(operation)
     assert summary(recording)[2:5] == ["store f", "write log", "store f"]
-    assert summary(recording)[-4:] == ["write log", "write log", "store f", "fsync log"]
-    assert any("large shared mapping" in text for text in recording.not_tested)
+    assert summary(recording)[-7:-2] == ["write log", "write log", *last_calls, "fsync log"]
+    assert any("placed late" in text for text in recording.not_tested)
+
+    # A real kill shows the stores that were placed late, and so can contradict a false FAIL.
+    bench.trace(operation, kill_before=len(recording.ops) - 5)
+    assert (bench.state / "f").read_bytes()[:rounds] == bytes(rounds)
 
 
 def test_files_that_are_mapped_one_after_another_are_let_go(bench):

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import subprocess
 import uuid
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ from sideeye.model.options import Limits
 from sideeye.model.refusal import Refused
 from sideeye.record.footprint import footprint
 from tests.record.bench import in_child
+from tests.support.needs import need, need_program
 
 
 def below(bench, paths):
@@ -62,6 +64,20 @@ def test_only_what_was_outside_before_the_run_has_arrived(bench, script, origins
     arrivals = Arrivals(bench)
     bench.record(script, on_arrival=arrivals)
     assert arrivals == origins
+
+
+def test_an_arrival_in_another_mount_namespace_has_its_path_in_ours(bench, tmp_path_factory):
+    need_program("unshare", "mount")
+    need(subprocess.call(["unshare", "-Urm", "true"]) == 0, "user namespaces")
+    view, told = tmp_path_factory.mktemp("view"), []
+    (bench.top / "inbox").mkdir()
+    (bench.top / "inbox" / "letter").touch()
+    (bench.top / "note").touch()
+    script = f"mount --bind . {view}; cd {view}; : > made; mv made note inbox/letter state"
+    bench.record(
+        ["unshare", "-Urm", "sh", "-ec", script], on_arrival=lambda path, *_: told.append(path)
+    )
+    assert told == [bytes(bench.top / "note"), bytes(bench.top / "inbox" / "letter")]
 
 
 def test_an_arrival_is_told_although_the_run_is_refused(bench):

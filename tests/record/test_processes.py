@@ -12,6 +12,8 @@ import pytest
 from sideeye.model.op import OpKind
 from sideeye.model.options import Limits
 from sideeye.model.refusal import Reason
+from sideeye.record import refusals
+from sideeye.record.footprint import footprint
 from tests.record.bench import Bench, in_child, is_dead, refusal_of, summary, wait_until
 
 DAEMON = "setsid sh -c 'echo $$ > pid.new; mv pid.new pid; exec sleep 600' & "
@@ -234,6 +236,33 @@ def test_a_sandbox_that_forbids_tracing(bench, forbid_library, call, advice):
         assert advice in refusal.next_step
 
     in_child(check, forbidden=[call], library=forbid_library)
+    assert not (bench.state / "d").exists()
+
+
+@pytest.mark.parametrize(
+    ("scope", "advice"), [("1", "SYS_PTRACE"), ("2", "run as root"), ("3", "until reboot")]
+)
+def test_yama_is_named_where_it_forbids_tracing(bench, forbid_library, monkeypatch, scope, advice):
+    # The real setting is the whole machine's, and 3 lasts until reboot.
+    (bench.top / "scope").write_text(scope + "\n")
+    monkeypatch.setattr(refusals, "YAMA_SCOPE", str(bench.top / "scope"))
+
+    def check():
+        assert advice in refusal_of(bench.trace, "mkdir state/d").next_step
+
+    in_child(check, forbidden=["ptrace"], library=forbid_library)
+
+
+def test_a_python_without_the_newer_wrappers(bench, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    monkeypatch.delattr(signal, "pidfd_send_signal", raising=False)
+    assert footprint(bench.launch(": > made"), timeout_s=60, limits=Limits()).changed
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        bench.trace("mkdir state/d", pause_at=[1], on_pause=interrupt)
     assert not (bench.state / "d").exists()
 
 

@@ -103,7 +103,7 @@ def _attached(function: Function, argv: tuple[str, ...], log: str) -> Function:
 def _spawn_orphan(argv: tuple[str, ...]) -> int:
     """It must be no child that the function could wait for. Returns a pipe that ends with it."""
     hangs_up, held = os.pipe()
-    middle = os.fork()
+    middle = linux.fork()
     if middle == 0:
         try:
             os.set_inheritable(held, True)
