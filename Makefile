@@ -13,6 +13,7 @@ $(BIN)/python:
 
 $(VENV)/.installed: pyproject.toml setup.py $(wildcard csrc/*) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m compileall -q sideeye
 	touch $@
 
 $(VENV)/.installed-for-tests: requirements-dev.txt $(VENV)/.installed

@@ -104,7 +104,7 @@ LEGACY_FLAGS = (
 def options_from(values: Mapping[str, Any]) -> Options:
     fields = given((*RUN_FLAGS, *WORLD_FLAGS, *SHARE_FLAGS), values)
     fields["limits"] = limits_from(values)
-    return Options(**fields, timeline=values.get("html") is not None)
+    return Options(**fields, _timeline=values.get("html") is not None)
 
 
 def limits_from(values: Mapping[str, Any]) -> Limits:

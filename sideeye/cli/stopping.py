@@ -80,11 +80,12 @@ def finish() -> None:
 
 
 def die(stop: Stopped) -> NoReturn:
-    if isinstance(stop.__cause__, Refused):
+    notes = "".join(f"; {note}" for note in getattr(stop, "__notes__", ()))
+    if isinstance(stop.__cause__, Refused) and not notes:
         # The clean-up failed, so the state may be waiting for `sideeye restore`.
         console.explain(stop.__cause__.refusal)
     survivors = f"; would not die: {', '.join(stop.survivors)}" if stop.survivors else ""
-    console.note(f"stopped by {signal_name(stop.signal)}; no report{survivors}")
+    console.note(f"stopped by {signal_name(stop.signal)}; no report{survivors}{notes}")
     _end_by(stop.signal)
 
 

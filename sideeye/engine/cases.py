@@ -16,7 +16,7 @@ from sideeye.model.case import Case, SavedStates
 from sideeye.model.evidence import ExhibitName
 from sideeye.model.finding import Finding
 from sideeye.model.landmark import END, START, absolute, landmark, neighbours, prefix_hash
-from sideeye.model.options import Limits
+from sideeye.model.options import Limits, Options
 from sideeye.model.refusal import Reason, Refused
 from sideeye.model.text import decoded, pasteable
 
@@ -110,6 +110,14 @@ def _flags_needed(run: Run) -> Iterator[str]:
     for name, value in asdict(options.limits).items():
         if value != defaults[name]:
             yield from ("--limit", f"{name}={value}")
+    for name in ("setup_timeout_s", "operation_timeout_s", "check_timeout_s", "world_timeout_s"):
+        if (seconds := getattr(options, name)) != getattr(Options(), name):
+            yield from (
+                f"--{name.removesuffix('_s').replace('_', '-')}",
+                f"{seconds:f}".rstrip("0").rstrip("."),
+            )
+    if run.started_empty:
+        yield "--fresh-state"
     recovery = [run.plan.programs.get(key) for key in ("recovery", "recovery_check")]
     words = [program for program in recovery if isinstance(program, tuple)]
     if words and not any(" " in word for program in words for word in program):

@@ -110,7 +110,7 @@ class Exploration:
                 "were explored (--recordings, --max-orders)"
             )
         note_limits_of_method(run, recorder.outside_changes)
-        if run.options.timeline:
+        if run.options._timeline:
             from sideeye.engine.timeline import timeline
 
             run.notes.set(_timelines=tuple(timeline(e.order, e.sweeps) for e in self._explored))

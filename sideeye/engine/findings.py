@@ -16,7 +16,15 @@ from sideeye.judge.calls import describe_call
 from sideeye.judge.consequence import consequences
 from sideeye.judge.diagnosis import Diagnoser
 from sideeye.judge.judges import COMMAND_RULES, Judgement
-from sideeye.model.finding import Boundary, Call, CallSite, Finding, InjectedError, PowerCut
+from sideeye.model.finding import (
+    Boundary,
+    Call,
+    CallSite,
+    Consequence,
+    Finding,
+    InjectedError,
+    PowerCut,
+)
 from sideeye.model.landmark import END, START, absolute, neighbours
 from sideeye.model.op import Op, OpKind
 from sideeye.model.recording import Recording
@@ -27,6 +35,10 @@ from sideeye.model.world import LostCall
 _CALLS_BEFORE, _CALLS_AFTER = 5, 3
 _CALLS_LISTED_MAX = 50
 _NO_SUBJECT = "(named by the checker, not by path)"
+_HAS_JOURNAL = (
+    "If the program repairs this from {names} when it next starts, as databases do, judge it by "
+    "its own read-out instead: add --view with a command that prints the data."
+)
 _MAY_RECOVER = (
     "The check accepts every world, so the program may recover from this by itself. If it does, "
     "judge it by its own read-out: declare a view, or set builtin = false."
@@ -77,18 +89,24 @@ def describe(confirmed: Confirmed, *, check_accepts_all: bool = False) -> Findin
             lost=lost,
             expected_final=order.recording.final,
         ),
-        hint=_hint(confirmed, check_accepts_all),
+        hint=_hint(confirmed, consequence, check_accepts_all),
         power_cut=_power_cut(confirmed, lost) if confirmed.fault == "power-loss" else None,
         injected=_injected(confirmed),
     )
 
 
-def _hint(confirmed: Confirmed, check_accepts_all: bool) -> str | None:
+def _hint(
+    confirmed: Confirmed, consequence: Iterable[Consequence], check_accepts_all: bool
+) -> str | None:
     hints = []
     if others := confirmed.group.other_paths:
         hints.append(f"The same calls do the same to {listed(others)}.")
-    if check_accepts_all and confirmed.judgement.violations[0].rule is not Rule.NOT_DURABLE:
-        hints.append(_MAY_RECOVER)
+    if confirmed.judgement.violations[0].rule is not Rule.NOT_DURABLE:
+        journals = [c.path for c in consequence if c.crashed and not (c.before or c.completed)]
+        if check_accepts_all:
+            hints.append(_MAY_RECOVER)
+        elif journals and not confirmed.order.run.commands.launches:
+            hints.append(_HAS_JOURNAL.format(names=listed(journals, 2)))
     return " ".join(hints) or None
 
 

@@ -20,10 +20,12 @@ from sideeye.engine.run import Notes, Run, reported, running
 from sideeye.engine.setup import set_up
 from sideeye.engine.ways import Distrust, Judging, Way
 from sideeye.formats.saved import Opened, open_saved
+from sideeye.judge.reach import require_something_to_fail
 from sideeye.model.case import Case
 from sideeye.model.command import Command
 from sideeye.model.define import AnyPath, Define
 from sideeye.model.landmark import absolute, find_point, neighbours, prefix_hash
+from sideeye.model.op import LEGACY_KINDS
 from sideeye.model.options import Options
 from sideeye.model.recording import Recording
 from sideeye.model.refusal import Reason, Refusal, Refused, refuse
@@ -151,6 +153,7 @@ def _judge(
         if judged.judgement.unjudged:
             raise Refused(judged.judgement.unjudged)
         if not judged.judgement.violations:
+            _warn_if_nothing_could_fail(order)
             return replace(passed(run), case=decoded(path))
         group = Group(judged.judgement.violations[0], [judged])
         confirmed = confirm(judging, fault, group, is_live=is_live)
@@ -175,6 +178,13 @@ def _judge_once(judging: Judging, id: WorldId, is_live: bool) -> Judged:
     return worlds[0]
 
 
+def _warn_if_nothing_could_fail(order: Order) -> None:
+    try:
+        require_something_to_fail(order.plan, order.recording, order.judges.rules, order.claim_size)
+    except Refused as refused:
+        order.run.notes.warn(f"nothing could have failed in this run: {refused.refusal.message}")
+
+
 def _warn_of_other_paths(run: Run, case: Case, recording: Recording, point: int) -> None:
     _, before = neighbours(recording.ops, point)
     now = absolute(os.fspath(case.define.state), before)
@@ -186,10 +196,11 @@ def _no_longer_applies(case: Case, recording: Recording, recorder: Recorder) -> 
     def call(kind: str, path: str) -> str:
         return f"{kind} {shown(os.path.relpath(path, case.define.state))}" if path else kind
 
+    ops = [op for op in recording.ops if case.landmark or op.kind in LEGACY_KINDS]
     message = (
         f"the case's world lies between {call(case.after_class, case.after_path)} and "
         f"{call(case.before_class, case.before_path)}, at call {case.point} of {case.ops_total}; "
-        f"{counted(recorder.count, 'fresh recording')} of {counted(len(recording.ops), 'call')} "
+        f"{counted(recorder.count, 'fresh recording')} of {counted(len(ops), 'call')} "
         "did not lead there"
     )
     step = "if the program was fixed, add --or-explore to judge all of its worlds"

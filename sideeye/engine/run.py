@@ -66,6 +66,8 @@ class Notes:
 class Run:
     initial: Tree
     """The state after setup, from which every run of the operation starts."""
+    started_empty = False
+    """The state was emptied before setup."""
 
     def __init__(
         self, plan: Plan, options: Options, notes: Notes, held: Custody, stack: ExitStack

@@ -16,7 +16,7 @@ _PRELOAD_LIST = "/etc/ld.so.preload"
 
 
 def set_up(run: Run, *, fresh_state: bool = False) -> None:
-    run.initial = run.custody.found
+    run.initial, run.started_empty = run.custody.found, fresh_state
     if fresh_state:
         root = run.initial.edit(ROOT, entries=NO_ENTRIES)[ROOT]
         run.initial = Tree.of({ROOT: root})

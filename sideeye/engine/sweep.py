@@ -128,7 +128,7 @@ def _collect(judging: Judging, found: Sweep, judged: Iterable[Judged], total: in
             found.output_capped |= answer.capped
         if each.error_unreported:
             found.errors_unreported.append(each.id)
-        if run.options.timeline and not judgement.violations and not judgement.unjudged:
+        if run.options._timeline and not judgement.violations and not judgement.unjudged:
             found.passed_points.add(each.id.point)
         run.progress(stage, found.worlds if total is None else min(found.worlds, total), total)
         if judgement.violations and run.options.fail_fast:

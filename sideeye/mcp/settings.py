@@ -92,9 +92,7 @@ def _child_env(listing: str, env: Mapping[str, str]) -> dict[str, str]:
     for name in names:
         if name not in env:
             raise _bad("CHILD_ENV", f"names {shown(name)}, which is not set", "set it or drop it")
-    # A run must keep its restore record and its lock where every other sideeye looks for them.
-    always = [name for name in ("PATH", "XDG_STATE_HOME") if name in env]
-    return {name: env[name] for name in (*always, *names)}
+    return {name: env[name] for name in ("PATH", *names) if name in env}
 
 
 def _bad(name: str, problem: str, next_step: str) -> Refused:

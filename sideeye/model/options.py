@@ -66,6 +66,6 @@ class Options(Struct, frozen=True, kw_only=True):
     shard: tuple[int, int] | None = None
     """(K, N), with K from 1 to N."""
     scheduler: str | None = None
-    timeline: bool = False
+    _timeline: bool = False
     """Keep what the HTML page needs in the report."""
     on_progress: Callable[[Progress], None] | None = None

@@ -122,7 +122,7 @@ class Report(Observed, frozen=True, kw_only=True):
     way_reason: str | None = None
     shard: Shard | None = None
     _timelines: tuple[Timeline, ...] = ()
-    """Only with `Options.timeline`, and never in the JSON file."""
+    """Only with `Options._timeline`, and never in the JSON file."""
 
 
 class Difference(Document, frozen=True, kw_only=True):

@@ -16,7 +16,7 @@ def failure_text(report: Report) -> str:
 def _traceback(call: Call) -> str:
     """In Python's own form, which editors and terminals turn into links."""
     lines = [f"Traceback of the {shown(call.op)} of {shown(call.path)} (most recent call last):"]
-    for frame in _frames(call):
+    for frame in (frame for frame in _frames(call) if frame.line):
         lines.append(f'  File "{shown(frame.file)}", line {frame.line}, in {shown(frame.function)}')
         if frame.text:
             lines.append(f"    {shown(frame.text.strip())}")

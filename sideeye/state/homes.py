@@ -12,6 +12,12 @@ from sideeye.state.failures import unstorable
 from sideeye.state.guards import is_inside
 
 _TEMPORARY_DIRECTORIES = ("/tmp", "/var/tmp")
+_inherited: list[str] = []
+
+
+def inherit_homes(parents: list[str]) -> None:
+    """For a child that lacks its parent's environment, and must find the same records and locks."""
+    _inherited[:] = parents
 
 
 def temporary_homes() -> list[str]:
@@ -23,6 +29,8 @@ def temporary_homes() -> list[str]:
 
 def homes() -> list[str]:
     """Every place that may hold this user's restore records, the preferred one first."""
+    if _inherited:
+        return list(_inherited)
     base = os.environ.get("XDG_STATE_HOME", "")
     if not os.path.isabs(base):
         base = os.path.expanduser("~/.local/state")

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -41,7 +42,9 @@ def test_a_signal_stops_everything_and_leaves_no_report(tmp_path, state, number)
         run.send_signal(number)
         stdout, stderr = run.communicate(timeout=PATIENCE_S)
     assert (run.returncode, stdout) == (-number, b"")
-    assert stderr.decode().splitlines()[-1] == f"sideeye: stopped by {number.name}; no report"
+    said, _, kept = stderr.decode().splitlines()[-1].partition("; a copy of f is kept in ")
+    assert said == f"sideeye: stopped by {number.name}; no report"
+    assert Path(kept, "f").read_text() == "new\n"
     assert b"Traceback" not in stderr
     assert not is_running(pid)
     assert not (tmp_path / "r.json").exists()

@@ -227,3 +227,9 @@ def test_one_mistake_made_on_many_files_is_one_finding(project):
     (finding,) = project.explore(loop.format("new"), setup=loop.format("old")).findings
     assert (finding.subject, finding.worlds, finding.window) == ("f1", 30, (2, 60))
     assert "f2, f3, f4, f5, f6 and 24 more" in finding.hint
+
+
+@pytest.mark.parametrize(("journal", "hinted"), [("cp f journal", True), (":", False)])
+def test_a_journal_beside_the_damage_suggests_a_view(project, journal, hinted):
+    (finding,) = project.explore(f"{journal}; {IN_PLACE}; rm -f journal").findings
+    assert ("--view" in (finding.hint or "")) == hinted

@@ -143,3 +143,16 @@ def test_a_bundle_is_judged_where_its_project_does_not_exist(
     assert outcome(report) == expected
     assert expected == "FAIL" or "--config" in report.next_step
     assert not gone.directory.exists()
+
+
+def test_the_replay_line_keeps_the_flags_that_the_run_needed(project):
+    case = project.explore(IN_PLACE).case
+    report = sideeye.replay(case, project.options(check_timeout_s=900), fresh_state=True)
+    assert report.replay.endswith("--check-timeout 900 --fresh-state")
+
+
+def test_a_replay_in_which_nothing_could_fail_says_so(project):
+    case = project.explore(IN_PLACE).case
+    report = project.replay(case, IN_PLACE, setup=None)
+    assert outcome(report) == "PASS"
+    assert any("nothing could have failed" in warning for warning in report.warnings)

@@ -127,7 +127,7 @@ def test_paths_states_and_variables_are_confined(talk, root, tmp_path):
     assert files_in(outside / "state") == {"f": b"found\n"}
     seen = dict(line.split("=", 1) for line in (root / "seen").read_text().splitlines())
     assert seen["WANTED"] == "yes"
-    assert not seen.keys() & {"UNWANTED", "HOME", "SIDEEYE_MCP_ROOT"}
+    assert not seen.keys() & {"UNWANTED", "HOME", "SIDEEYE_MCP_ROOT", "XDG_STATE_HOME"}
     assert os.path.exists(case)
     assert "is outside" in talk(second).content[0].text
 

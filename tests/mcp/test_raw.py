@@ -148,7 +148,9 @@ def test_a_stopped_run_that_could_not_put_its_state_back_is_logged(sdk, env, roo
         server.stdin.write(encoded(explore(1, "sideeye.toml")))
         hanging_pid(root)
         server.terminate()
-        assert f"sideeye restore {state}" in server.communicate(timeout=PATIENCE_S)[1].decode()
+        log = server.communicate(timeout=PATIENCE_S)[1].decode()
+    assert f"sideeye restore {state}" in log
+    assert f"kept in {tmp_path}/records/sideeye/" in log
 
 
 def test_a_killed_server_leaves_no_run_behind(server, root):

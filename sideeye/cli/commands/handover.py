@@ -47,7 +47,6 @@ def checkout(case: str, directory: str, **values: Any) -> int:
     Flag("-o", "--output", type=FILE, required=True, help="The archive to write."),
     Flag(
         "--budget",
-        "--max-size",
         "budget_bytes",
         type=SIZE,
         default="16MiB",
