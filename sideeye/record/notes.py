@@ -15,7 +15,7 @@ _STORES_BY_PAGE_TABLE = (
     "the moment of a store to a large shared mapping if its page is dropped before the next call, "
     "as by madvise: it is then placed at unmapping or exit"
 )
-_STORES_DEFERRED = (
+STORES_DEFERRED = (
     "the order of stores to a large shared mapping among other calls: so much of it is in use that "
     "some stores are placed late, at worst at the next sync call, unmapping or exit"
 )
@@ -30,7 +30,7 @@ def not_tested(note: Note, program: str) -> str | None:
         Topic.RING: f"{_RING}, which {program} set up: an fsync made that way is not seen",
         Topic.HIDDEN: f"{_HIDDEN}: {program}",
         Topic.STORES_BY_PAGE_TABLE: _STORES_BY_PAGE_TABLE,
-        Topic.STORES_DEFERRED: _STORES_DEFERRED,
+        Topic.STORES_DEFERRED: STORES_DEFERRED,
     }.get(note.topic)
 
 

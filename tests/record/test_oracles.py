@@ -183,6 +183,8 @@ def test_reflinks(tmp_path, built, filesystem):
             assert "--deny reflink" in refusal.next_step
             assert "write f" in summary(bench.record(program, deny=["reflink"]))
 
+        too_large = "trap '' XFSZ; ulimit -f 0; cp --reflink=always source state/f || true"
+        assert "failed but may have changed it" in unsupported(bench, too_large).message
         assert len(bench.record("cat source > state/f; cp --reflink=always state/f out").ops) > 1
 
 

@@ -50,7 +50,9 @@ def test_a_blocked_call_gives_up_its_turn(bench, built):
 def test_a_thread_that_is_killed_in_a_call_is_accounted_for(bench, built, scene):
     for _ in range(8):
         recording = bench.record([built("tasks"), scene])
-        assert summary(recording)[-1] == ("write after" if scene == "exec" else "write log")
+        # A write that the kill meets before its first byte fails with EINTR.
+        last = summary(recording)[-1].removesuffix(" EINTR")
+        assert last == ("write after" if scene == "exec" else "write log")
 
 
 @pytest.mark.parametrize(
