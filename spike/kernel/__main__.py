@@ -10,13 +10,14 @@ from tempfile import TemporaryDirectory
 
 from sideeye.faults.power_loss.exploration import PowerLoss
 from sideeye.faults.power_loss.space import Space
+from sideeye.model.define import Filesystem
 from sideeye.state.store import Store
 from spike.kernel.disk import FILESYSTEMS, Disk, enter_private_mounts
 from spike.kernel.litmus import LITMUS
 from spike.kernel.membership import allows, picture, sketch
 from spike.kernel.random_programs import random_program
 from spike.kernel.steps import Program
-from spike.kernel.surprises import KNOWN_GAPS, SURPRISES
+from spike.kernel.surprises import SURPRISES
 from spike.kernel.trial import Trial, run_trial
 
 
@@ -37,7 +38,7 @@ def main() -> int:
     return 1 if contradictions else 0
 
 
-def _check_filesystem(filesystem: str, programs: list[Program]) -> Counter[str]:
+def _check_filesystem(filesystem: Filesystem, programs: list[Program]) -> Counter[str]:
     counts = Counter(dict.fromkeys(("programs", "trees", "lossy", "enumerated", "not allowed"), 0))
     with TemporaryDirectory(prefix="sideeye-kernel-") as directory:
         disk = Disk(filesystem, Path(directory))
@@ -47,7 +48,7 @@ def _check_filesystem(filesystem: str, programs: list[Program]) -> Counter[str]:
     return counts
 
 
-def _judge(filesystem: str, program: Program, trial: Trial) -> Counter[str]:
+def _judge(filesystem: Filesystem, program: Program, trial: Trial) -> Counter[str]:
     counts, recording = Counter(programs=1), trial.recording
     worlds = PowerLoss(recording, filesystem, False, None).worlds()
     enumerated = [picture(world.tree) for world in worlds if world.ended]
@@ -57,11 +58,10 @@ def _judge(filesystem: str, program: Program, trial: Trial) -> Counter[str]:
         counts.update(
             trees=1, lossy=found != picture(recording.final), enumerated=found in enumerated
         )
-        models = (filesystem, "posix")
+        models: tuple[Filesystem, ...] = (filesystem, "posix")
         if forbid := [m for m in models if not allows(Space(recording, m, strict=False), found)]:
-            known = (filesystem, program.steps) in KNOWN_GAPS
-            counts["known gaps" if known else "not allowed"] += 1
-            print(f"{'known gap' if known else 'NOT ALLOWED'} in {' and '.join(forbid)}:")
+            counts["not allowed"] += 1
+            print(f"NOT ALLOWED in {' and '.join(forbid)}:")
             print(f"    {program.steps}\n    left, {moment}: {description}", flush=True)
     for row in LITMUS:
         if row.program == program and any(map(row.shown_by, trial.left.values())):

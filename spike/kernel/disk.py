@@ -14,9 +14,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sideeye.model.define import Filesystem
 from spike.kernel.steps import run
 
-FILESYSTEMS = ("ext4", "xfs", "btrfs")
+FILESYSTEMS: tuple[Filesystem, ...] = ("ext4", "xfs", "btrfs")
 _MEBIBYTES = {"ext4": 64, "xfs": 300, "btrfs": 128}
 # Background initialisation would write to the image while it is being copied.
 _MKFS_OPTIONS = {"ext4": ["-b", "4096", "-E", "lazy_itable_init=0,lazy_journal_init=0"]}

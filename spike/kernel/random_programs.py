@@ -17,7 +17,7 @@ _VERBS = {
 
 
 def random_program(seed: int, length: int = 6) -> Program:
-    writer, steps = _Writer(random.Random(seed)), []
+    writer, steps = _Writer(random.Random(seed)), list[str]()
     while len(steps) < length:
         if step := writer.step():
             steps.append(step)

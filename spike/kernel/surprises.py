@@ -13,8 +13,33 @@ SURPRISES = tuple(
         "rename g d/h; put d/g 5000; fsync d; link d/g e/g",
         # It can lose a synced new file together with what replaced it.
         "put d/g 100; fsync d/g; rename f d/g",
+        # The same for a name of a file that has others, or that only the log knows.
+        "link d/f d/g; fdatasync d/f; rename f d/f",
+        "fsync .; rename g h; rename d/f h",
+        # A logged file's new name takes along the directory that it began in.
+        "dsync d/f 0 1; put f 8192; put d/h 4096; link d/f e/g",
+        "rename g d/g; dsync d/f 0 1; rename d/f e/f",
+        "unlink d/f; unlink f; link g h; fdatasync g; fsync e",
+        "dsync d/f 4096 4096; mkdir e/f; fsync f; link g d/h; rename d/f h; put d/h 4096",
+        "dsync g 4096 4096; link g d/h; rename d/f e/g; truncate g 12288; rename e h",
+        # A file that leaves a logged directory is logged from then on.
+        "fsync d; link d/f e/g; unlink f; rename d/f e/f; rename e/f g",
+        # Only a file's last names are logged, so one that it displaced on the way is back.
+        "put h 1; fsync h; rename h g; rename g e/g",
+        "put h 1; fsync h; rename h g; unlink g",
+        "unlink g; put g 100; rename g h; fsync h",
+        "rename f g; link g d/g; unlink g; fsync d; unlink d/g",
+        # A file that is logged for its name has its old bytes, cut at its new size.
+        "rename g h; put h 4096; fsync .",
+        "put e/g 100; fsync e/g; put e/g 1; rename e/g g",
+        "fsync d/f; rename d/f f; put f 4096; write f 4096 100; fsync .",
+        # It commits a truncation before the zeros in the last block, unless the file is tiny.
+        "truncate d/f 50; truncate d/f 6000",
+        "truncate g 50; write g 12288 100; flush g 12288 100",
         # It takes the size from memory whenever any write finishes.
         "put f 4096; append f 5000",
+        "append g 8192; write g 0 100; flush g 0 4096",
+        "truncate f 12288; write f 6000 8192; flush f 0 4096",
         # xfs writes the zeros after a new end of file like other data.
         "truncate g 50; dsync g 12288 100",
         "truncate d/f 50; flush d/f 0 1",
@@ -27,28 +52,3 @@ SURPRISES = tuple(
         "truncate f 0; fdatasync f; write f 12288 4096; put e/f 5000",
     )
 )
-
-KNOWN_GAPS = {
-    # A synced file is truncated and rewritten, and then only a name of it is logged. It comes
-    # back with its old bytes, cut at its new size.
-    (
-        "btrfs",
-        "put e/g 100; dsync e/g 4096 100; write d/f 6000 8192; put e/g 1; rename e/g g; mkdir e/g",
-    ),
-    ("btrfs", "fsync d/f; rename d/f f; put f 4096; write f 4096 100; fsync .; chmod f 600"),
-    # A synced file replaces another and moves on. Only its last name is logged: the other is back.
-    (
-        "btrfs",
-        "unlink g; fdatasync d/f; dsync f 4096 8192; rename f d/f; rename d/f h; rename h e/g",
-    ),
-    # The directory of a synced file is logged too, so its names overtake those of others. The
-    # posix model allows these.
-    ("btrfs", "unlink d/f; flush g 4096 5000; unlink f; link g h; fdatasync g; fsync e"),
-    ("btrfs", "dsync d/f 4096 4096; mkdir e/f; fsync f; link g d/h; rename d/f h; put d/h 4096"),
-    (
-        "btrfs",
-        "dsync g 4096 4096; link g d/h; rename d/f e/g; truncate g 12288; rename e h; "
-        "flush d/h 12288 5000",
-    ),
-}
-"""Random programs whose real outcome the rules still forbid. They are reported, but do not fail."""

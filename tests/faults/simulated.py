@@ -2,7 +2,7 @@
 
 It knows more steps: `print` writes one byte to stdout, `osync F AT N` is an O_SYNC write,
 `failsync F` is an fsync that returns EIO; and `punch F AT N`, `touch F SECONDS`, `exchange A B`
-and `close F`.
+and `close F`. `arrive F N` renames in a file that was written outside and not synced.
 """
 
 import errno
@@ -91,6 +91,12 @@ class _Simulator:
         self._create()
         self._write(0, length)
         self._close()
+
+    def _arrive(self, length):
+        self._inode, self._next_id = self._next_id, self._next_id + 1
+        made = effects.Create(self._inode, Inode(Kind.FILE, stamped=True))
+        link = effects.Link(*self._entry(), self._inode)
+        self._op(OpKind.RENAME, made, self._data(0, length), link)
 
     def _close(self):
         self._closed = (effects.Close(self._inode),)

@@ -46,6 +46,12 @@ def is_legal(space, survivors):
         and all(holds(need) for number in kept for need in units[number].needs)
         and all(holds(need) for number in kept - forced for need in units[number].follows_own)
         and all(holds(need) for number in kept - forced - logged for need in units[number].follows)
+        and all(
+            holds(need)
+            for number in kept - forced - logged
+            if units[number].directory_logged_at >= survivors.point
+            for need in units[number].follows_elsewhere
+        )
         and space.holds_tear(survivors)
     )
 

@@ -75,12 +75,6 @@ def test_a_tear_stays_only_where_the_failure_needs_it():
     assert minima(power_loss, lambda w: w.ended and b"A" in read(w, "f")) == {(2, (LostCall(1),))}
 
 
-def test_failures_share_a_cause_when_like_calls_were_overtaken():
-    power_loss = explore("put f1 1; put f2 1; put g 1", "write f1 0 1; write f2 0 1; write g 0 1")
-    first, second, last = (power_loss.find(4, [LostCall(point)]) for point in (1, 2, 3))
-    assert power_loss.cause(first) == power_loss.cause(second) != power_loss.cause(last)
-
-
 @every_model
 def test_a_replace_is_made_atomic_by_syncing_the_file_before_the_rename(filesystem):
     power_loss = explore("put f 100", "put t 100; rename t f", filesystem)
@@ -130,3 +124,14 @@ def test_every_turn_of_a_loop_gets_its_sync():
     [first] = power_loss.worlds(1)
     syncs = tuple(AddedSync(point, b"log", False) for point in range(1, 151))
     assert power_loss.fix([first.id], fails, 1000) == Fix(syncs, "confirmed")
+
+
+def test_a_sync_that_another_makes_needless_is_dropped():
+    power_loss = explore("put a 1; put b 1; put c 1", "put a 1; put b 1; put c 1; create flag")
+
+    def fails(world):
+        a, b, c = (read(world, name) != name.encode() for name in "abc")
+        return read(world, "flag") is not None and b and (a or c)
+
+    first = power_loss.find(8, [LostCall(2), LostCall(4)])
+    assert power_loss.fix([first], fails) == Fix((AddedSync(6, b"b", False),), "confirmed")

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import groupby
-from typing import cast
-
 from sideeye.faults.power_loss import inode_units, syncs
 from sideeye.faults.power_loss.ledger import Ledger
 from sideeye.faults.power_loss.live_inode import LiveInode
@@ -32,19 +29,19 @@ def derive_units(recording: Recording, rules: Rules, strict: bool) -> UnitLog:
 
 
 def _take_op(ledger: Ledger, op: Op, strict: bool) -> None:
-    """A directory that is moved in from outside arrives as many links, and is one unit."""
+    """A directory that is moved in from outside arrives as many links, which are one unit."""
     changes = []
     for effect in op.effects:
         if isinstance(effect, effects.Create):
             ledger.live[effect.inode] = LiveInode(effect.node, new=True)
         else:
             changes.append(effect)
-    for are_names, run in groupby(changes, lambda effect: isinstance(effect, NameEffect)):
-        if are_names:
-            add_names(ledger, op.kind, cast("list[NameEffect]", list(run)))
-        else:
-            for change in run:
-                _take_effect(ledger, op, change, strict)
+    names = [change for change in changes if isinstance(change, NameEffect)]
+    for change in changes:
+        if not isinstance(change, NameEffect):
+            _take_effect(ledger, op, change, strict)
+        elif change is names[-1]:
+            add_names(ledger, op.kind, names)
     if any(isinstance(effect, effects.Sync | effects.FailedSync) for effect in changes):
         ledger.log.syncs.append(ledger.point)
 

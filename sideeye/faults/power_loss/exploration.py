@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from sideeye.faults.power_loss import lost_calls
-from sideeye.faults.power_loss.bits import lowest
 from sideeye.faults.power_loss.enumeration import Enumeration
 from sideeye.faults.power_loss.fix import Fix, find_fix
 from sideeye.faults.power_loss.shrink import Judge, shrink
-from sideeye.faults.power_loss.signature import signature
 from sideeye.faults.power_loss.space import Space
 from sideeye.model.define import Filesystem
 from sideeye.model.options import POWER_LOSS_WORLDS_DEFAULT
@@ -62,15 +60,6 @@ class PowerLoss:
     def find(self, point: int, lost: Sequence[LostCall]) -> WorldId | None:
         survivors = lost_calls.find(self._space, point, lost)
         return None if survivors is None else self._space.id_of(survivors)
-
-    def cause(self, id: WorldId) -> Hashable:
-        """The signature of the first lost call, if something later survived it."""
-        survivors = self._space.survivors(id)
-        lost = self._space.lost(survivors)
-        if not lost or not (survivors.tear or survivors.kept >> lowest(lost)):
-            return None
-        point = self._space.log.units[lowest(lost)].point
-        return signature(self._space.recording.ops[point - 1])
 
     def fix(
         self,

@@ -25,6 +25,7 @@ _ROUNDS_MAX = 12
 _FAILURES_PER_ROUND = 8
 _CANDIDATES_PER_FAILURE = 16
 _REPEATS_OF_A_LOOP = 3
+_PRUNED_SYNCS_MAX = 24
 
 
 class AddedSync(Struct, frozen=True):
@@ -72,8 +73,27 @@ def find_fix(
         still_failing = islice(filter(judge.fails, worlds), _FAILURES_PER_ROUND)
         failures = [altered.survivors(world.id) for world in still_failing]
         if not failures:
-            return Fix(_named(space, places), "confirmed")
+            return Fix(
+                _named(space, _pruned(space, places, judge, claim_size, budget)), "confirmed"
+            )
     return Fix(_named(space, places), "partial" if places else "no_sync_helps")
+
+
+def _pruned(
+    space: Space, places: Iterable[_Place], judge: Judge, claim_size: int | None, budget: int
+) -> list[_Place]:
+    """Drop the syncs that others made needless, earliest first. A sample cannot show that."""
+    kept = sorted(places)
+    if not 1 < len(kept) <= _PRUNED_SYNCS_MAX:
+        return kept
+    for place in kept[:]:
+        rest = [other for other in kept if other != place]
+        enumeration = Enumeration(_with_syncs(space, rest)[0], claim_size)
+        if not any(map(judge.fails, enumeration.worlds(budget))):
+            if enumeration.skipped:
+                break
+            kept = rest
+    return kept
 
 
 def _analyse(space: Space, failing: Survivors, judge: Judge) -> _Failure:

@@ -43,13 +43,12 @@ class Graph:
         return self._units[number].forced_at
 
     def _needs_of(self, number: int, point: int) -> Iterable[int]:
-        unit = self._units[number]
-        return unit.needs + unit.follows_own + (unit.follows if unit.logged_at >= point else ())
+        return self._units[number].bound_to(point)
 
     def _dependants_of(self, number: int, point: int) -> Iterable[int]:
         needed_by, followed_by = self._reverse_edges
         yield from needed_by.get(number, ())
-        yield from (n for n in followed_by.get(number, ()) if self._units[n].logged_at >= point)
+        yield from (n for n in followed_by.get(number, ()) if number in self._needs_of(n, point))
 
     @cached_property
     def _reverse_edges(self) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
@@ -58,7 +57,7 @@ class Graph:
         for number, unit in enumerate(self._units):
             for need in unit.needs + unit.follows_own:
                 needed_by.setdefault(need, []).append(number)
-            for need in unit.follows:
+            for need in unit.follows + unit.follows_elsewhere:
                 followed_by.setdefault(need, []).append(number)
         return needed_by, followed_by
 

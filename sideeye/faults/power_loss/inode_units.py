@@ -11,6 +11,8 @@ from sideeye.model.tree import InodeId
 
 NO_BLOCK = -1
 """Stands for the block of a GROW that only a sync of the whole file forces."""
+_INLINE_BYTES_MAX = 2048
+"""btrfs keeps a file this small in its metadata, where a truncation is exact."""
 
 
 def add_write(ledger: Ledger, write: Write) -> None:
@@ -28,8 +30,21 @@ def add_write(ledger: Ledger, write: Write) -> None:
         if size > live.size:
             live.size = size
             add_grow(ledger, write.inode, size, block, number)
-    if ledger.rules.copy_on_write and live.size > old_size and older_data is not None:
-        ledger.log.early_grows.append(add_grow(ledger, write.inode, end, NO_BLOCK, older_data))
+    if ledger.rules.copy_on_write and write.length:
+        _carry_size(ledger, write, live.size > old_size, older_data)
+
+
+def _carry_size(ledger: Ledger, write: Write, grew: bool, older_data: int | None) -> None:
+    """btrfs takes the size from memory whenever any write to the file finishes."""
+    live, log = ledger.live[write.inode], ledger.log
+    if grew:
+        live.last_growth = live.history.sizes[-1]
+        if older_data is not None or live.padded:
+            log.early_grows.append(add_grow(ledger, write.inode, live.size, NO_BLOCK, older_data))
+    elif live.last_growth is not None:
+        data = live.unsynced_data[write.offset // BLOCK_BYTES]
+        log.late_grows[add_grow(ledger, write.inode, live.size, NO_BLOCK, data)] = live.last_growth
+        live.last_growth = None
 
 
 def add_punch(ledger: Ledger, punch: Punch) -> list[int]:
@@ -56,27 +71,35 @@ def add_grow(ledger: Ledger, inode: InodeId, size: int, block: int, data: int | 
 
 
 def add_resize(ledger: Ledger, resize: Resize) -> None:
-    live, size = ledger.inode(resize.inode), resize.size
-    needs, cuts_from = live.last_trunc[:], size
+    live, size, rules = ledger.inode(resize.inode), resize.size, ledger.rules
+    needs, shrinks = live.last_trunc[:], size < live.size
+    # The rest of the last block is zeroed in the page cache, and written like any other data.
+    inline = live.size <= _INLINE_BYTES_MAX
+    has_tail = shrinks and not (rules.copy_on_write and inline)
+    cuts_from = -(-size // BLOCK_BYTES) * BLOCK_BYTES if has_tail else size
+    tail = Punch(resize.inode, size, cuts_from - size)
     if size > live.size:
-        needs += live.zeroed_tail
-    elif size < live.size and not ledger.rules.copy_on_write:
-        # The rest of the last block is zeroed in the page cache, and written like any other data.
-        cuts_from = -(-size // BLOCK_BYTES) * BLOCK_BYTES
+        needs += live.zeroed_tail if rules.journal or live.cut_inline else []
+        live.padded |= live.size % BLOCK_BYTES > 0
+    elif has_tail and not rules.copy_on_write:
         was_clean = size // BLOCK_BYTES not in live.unsynced_data
-        live.zeroed_tail = add_punch(ledger, Punch(resize.inode, size, cuts_from - size))
+        live.zeroed_tail, live.cut_inline = add_punch(ledger, tail), inline
         ledger.log.zeroed_tails += live.zeroed_tail
-        if ledger.rules.orders_zeroed_tail and was_clean:
+        if rules.orders_zeroed_tail and was_clean:
             needs += live.zeroed_tail
     unit = Trunc(inode=resize.inode, size=size, cuts_from=cuts_from)
     number = ledger.add_meta(unit, needs, ledger.transaction(resize.inode))
-    if size < live.size:
-        live.cut(number, cuts_from)
-    live.last_trunc = [number]
-    live.size = live.promised_size = size
     live.history.sizes.append(number)
     live.history.stamps.append(number)
     live.unlogged_content.append(number)
+    if shrinks:
+        live.cut(number, cuts_from)
+    if has_tail and rules.copy_on_write:
+        live.zeroed_tail = add_punch(ledger, tail)
+        for data in live.zeroed_tail:
+            ledger.units[data].needs += (number,)
+    live.last_trunc, live.last_growth = [number], None
+    live.size = live.promised_size = size
 
 
 def add_attributes(ledger: Ledger, effect: SetAttributes | SetTimes) -> None:
@@ -92,6 +115,7 @@ def add_attributes(ledger: Ledger, effect: SetAttributes | SetTimes) -> None:
     number = ledger.add_meta(unit, history.attrs[-1:], ledger.transaction(effect.inode))
     history.attrs.append(number)
     live.unlogged_meta.append(number)
+    live.unlisted_meta.append(number)
     if unit.mtime_ns is not None:
         history.stamps.append(number)
 

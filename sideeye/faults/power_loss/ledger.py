@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 
 from sideeye.faults.power_loss.live_inode import LiveInode
 from sideeye.faults.power_loss.rules import Rules
-from sideeye.faults.power_loss.units import Data, Order, Unit, UnitLog
+from sideeye.faults.power_loss.units import Data, Entry, Name, Order, Unit, UnitLog
 from sideeye.model.tree import InodeId, Tree
 
 ALL_META = "all META"
@@ -22,7 +22,9 @@ class Ledger:
         self.touched: set[InodeId] = set()
         self.synced: set[InodeId] = set()
         self.listed: set[InodeId] = set()
-        """Named in a directory that was synced. All three sets start afresh at a sync(2)."""
+        """Named in a synced directory, or moved out of one."""
+        self.taken_along: set[InodeId] = set()
+        """Logged as a side effect. All four sets start afresh at a sync(2)."""
         self.last_meta: list[int] = []
         self.last_directory_rename: list[int] = []
         self._initial = initial
@@ -35,6 +37,21 @@ class Ledger:
         if live is None:
             live = self.live[inode] = LiveInode(self._initial[inode], new=False)
         return live
+
+    def holder(self, entry: Entry) -> InodeId | None:
+        """What has the name now."""
+        chain = self.log.entries.get(entry)
+        if not chain:
+            return self.inode(entry[0]).history.base.entries.get(entry[1])
+        return dict(self.name(chain[-1]).changes)[entry]
+
+    def name(self, number: int) -> Name:
+        unit = self.units[number]
+        assert isinstance(unit, Name)
+        return unit
+
+    def is_logged(self, inode: InodeId) -> bool:
+        return inode in self.synced or inode in self.listed or inode in self.taken_along
 
     def add(self, unit: Unit, needs: Iterable[int], follows: Iterable[int] = ()) -> int:
         unit.point, unit.needs, unit.follows = self.point, tuple(needs), tuple(follows)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from sideeye.faults.power_loss.rules import BLOCK_BYTES
 from sideeye.faults.power_loss.units import History, extents_within
-from sideeye.model.tree import Inode, Kind
+from sideeye.model.tree import Inode, InodeId, Kind
 
 
 class LiveInode:
@@ -15,6 +15,7 @@ class LiveInode:
         self.history = History(base)
         self.is_directory = base.kind is Kind.DIRECTORY
         self.new = new
+        self.name_count = len(base.links)
         self.size = base.content.size
         self.promised_size = self.size
         """The least size that the next sync of any range leaves on disk."""
@@ -29,10 +30,23 @@ class LiveInode:
         self.oldest_unsynced: int | None = None
         """The first DATA since the file was last synced or cut."""
         self.zeroed_tail: list[int] = []
+        self.cut_inline = False
+        """The file was tiny when that tail was zeroed."""
+        self.padded = False
+        """A truncation upwards has dirtied what was the last block."""
+        self.last_growth: int | None = None
+        """The last unsynced GROW, until an overwrite follows it."""
+        self.unsynced_cut: tuple[int, int] | None = None
+        """The first TRUNC to shorten the file since it was last synced, and the size before it."""
         self.unlogged_meta: list[int] = []
+        self.unlisted_meta: list[int] = []
+        """Its NAMEs and ATTRs since a directory's logging last took it along."""
         self.unlogged_content: list[int] = []
         self.unsynced_names: list[int] = []
         self.unsynced_entries: list[int] = []
+        self.unlogged_entries: list[int] = []
+        self.displaced: dict[bytes, InodeId] = {}
+        """By name, the files that it began with and has lost since it was last synced."""
         self.delayed_grows: list[int] = []
         """GROWs whose blocks auto_da_alloc has not been asked to allocate."""
         # The cuts that no later cut went below: both lists ascend.
@@ -47,6 +61,7 @@ class LiveInode:
         kept = bisect_left(self._cut_sizes, size)
         self._cut_units[kept:], self._cut_sizes[kept:] = [number], [size]
         self.history.cuts.append(number)
+        self.unsynced_cut = self.unsynced_cut or (number, self.size)
         self.oldest_unsynced = None
 
     def last_cut_below(self, offset: int) -> list[int]:

@@ -21,8 +21,14 @@ _LABELS = {Name: "name", Trunc: "truncation", Attr: "attributes", Data: "data", 
 _NAME_PARTS = {
     "": "the name",
     "replaced": "the removal of the replaced file",
+    "displaced": "the removal of the file that had the name before",
     "new": "the new name",
     "old": "the removal of the old name",
+}
+_INODE_PARTS: dict[type, str] = {
+    Attr: "the new attributes",
+    Trunc: "the change of size",
+    Grow: "the new size (the file did not grow)",
 }
 _RUN = re.compile(r"([a-z]+) (\d{1,9})-(\d{1,9})")
 _TEAR = re.compile(r"data (\d{1,9}) torn (after|before) (\d{1,4})")
@@ -73,7 +79,11 @@ def describe(log: UnitLog, call: LostCall) -> str:
     if parsed is None or not call.parts:
         return "all of it"
     numbers, tear = parsed
-    units = [log.units[number] for number in numbers if not tear or number != tear[0]]
+    numbers = [number for number in numbers if not tear or number != tear[0]]
+    # A bare size goes with the name that it was logged for, and is worth a word only alone.
+    units = [log.units[n] for n in numbers if n not in log.bare_sizes]
+    if numbers and not units:
+        return "the shorter size that is logged with the name"
     data = [unit for unit in units if isinstance(unit, Data)]
     phrases = []
     if data:
@@ -88,7 +98,7 @@ def describe(log: UnitLog, call: LostCall) -> str:
         if isinstance(unit, Name):
             phrases.append(_NAME_PARTS[unit.part])
         elif not isinstance(unit, Data):
-            phrases.append("the new attributes" if isinstance(unit, Attr) else "the new size")
+            phrases.append(_INODE_PARTS[type(unit)])
     return " and ".join(dict.fromkeys(phrases)) or "only its return"
 
 

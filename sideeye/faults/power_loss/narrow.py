@@ -22,6 +22,7 @@ class Narrowness:
             [n for n, unit in enumerate(log.units) if isinstance(unit, Name) and unit.just_synced]
         )
         self._early_grows = mask_of(log.early_grows)
+        self._late_grows = mask_of(log.late_grows.keys())
         self._zeroed_tails = mask_of(log.zeroed_tails)
         self._written_back = (0, 0)
 
@@ -31,9 +32,15 @@ class Narrowness:
             self._in_flight(point, kept, lost)
             | self._passed_over(point, lost)
             | self._after_middle_versions(kept, lost, forced)
+            | self._carried_by_overwrites(kept, lost, forced)
             # A GROW that an older write outran, and a TRUNC that its own zeros outran.
             | (lost & ((kept & self._early_grows) >> 1 | (kept & self._zeroed_tails) << 1))
         )
+
+    def _carried_by_overwrites(self, kept: Mask, lost: Mask, forced: Mask) -> Mask:
+        """A GROW that a later overwrite of another block outran."""
+        carriers = members(self._late_grows & kept & ~forced)
+        return lost & mask_of([self._log.late_grows[number] for number in carriers])
 
     def _in_flight(self, point: int, kept: Mask, lost: Mask) -> Mask:
         """DATA that auto_da_alloc was writing when its GROW, the next unit, was committed."""

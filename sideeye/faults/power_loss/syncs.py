@@ -9,7 +9,8 @@ from sideeye.faults.power_loss.inode_units import NO_BLOCK, add_grow
 from sideeye.faults.power_loss.ledger import Ledger
 from sideeye.faults.power_loss.live_inode import LiveInode, blocks_of
 from sideeye.faults.power_loss.rules import BLOCK_BYTES
-from sideeye.faults.power_loss.units import NEVER, Name
+from sideeye.faults.power_loss.tree_log import log_old_directories, log_synced_entries, log_units
+from sideeye.faults.power_loss.units import NEVER
 from sideeye.model.effects import Sync, SyncScope
 from sideeye.model.tree import InodeId
 
@@ -31,8 +32,10 @@ def apply_sync(ledger: Ledger, sync: Sync, strict: bool) -> None:
     if not strict:
         _force(ledger, live.creation)
         _force_names(ledger, live, before=NEVER if whole else live.last_synced_size)
-    _log(ledger, live.unlogged_meta)
-    _log(ledger, live.unlogged_content)
+    log_units(ledger, live.unlogged_meta)
+    log_units(ledger, live.unlogged_content)
+    live.unsynced_cut = None
+    log_old_directories(ledger, sync.inode)
     ledger.synced.add(sync.inode)
 
 
@@ -44,6 +47,7 @@ def drop_data(ledger: Ledger, inode: InodeId) -> None:
         while number is not None and ledger.units[number].forced_at == NEVER:
             ledger.log.dropped.add(number)
             number = ledger.log.data(number).previous
+    live.padded, live.last_growth = False, None
     if ledger.rules.size_waits_for_data:
         live.unsynced_grows = {}
     live.unsynced_data, live.oldest_unsynced, live.zeroed_tail = {}, None, []
@@ -55,34 +59,31 @@ def _sync_everything(ledger: Ledger) -> None:
         _sync_content(ledger, live)
         _force_names(ledger, live, before=NEVER)
         _force(ledger, live.history.attrs[-1:])
+        live.unsynced_cut, live.displaced = None, {}
     # A btrfs commit empties the log that synced inodes were kept in.
-    ledger.touched, ledger.synced, ledger.listed = set(), set(), set()
+    ledger.touched, ledger.synced, ledger.listed, ledger.taken_along = set(), set(), set(), set()
 
 
 def _sync_entries(ledger: Ledger, directory: LiveInode) -> None:
     _force(ledger, directory.unsynced_entries)
     if ledger.rules.directory_sync_commits:
         _force(ledger, ledger.last_meta)
-    # btrfs logs the inode of each new entry too, and goes down into new directories.
-    pending, directory.unsynced_entries = directory.unsynced_entries, []
-    while pending:
-        unit = ledger.units[pending.pop()]
-        assert isinstance(unit, Name)
-        for inode in unit.subjects:
-            live = ledger.live[inode]
-            if live.new and inode not in ledger.listed:
-                pending += live.unsynced_entries
-            _log(ledger, live.unlogged_meta)
-            ledger.listed.add(inode)
+    entries, directory.unsynced_entries = directory.unsynced_entries, []
+    directory.displaced = {}
+    log_synced_entries(ledger, entries)
 
 
 def _sync_content(ledger: Ledger, live: LiveInode) -> None:
     _force_blocks(ledger, live, {*live.unsynced_data, *live.unsynced_grows})
     live.promised_size, live.oldest_unsynced = live.size, None
+    live.padded, live.last_growth = False, None
 
 
 def _sync_range(ledger: Ledger, inode: InodeId, start: int, end: int) -> None:
     live, blocks = ledger.live[inode], blocks_of(start, end)
+    if ledger.rules.copy_on_write:
+        # After a truncation, btrfs syncs the whole file for any range.
+        _force(ledger, live.zeroed_tail)
     if blocks and end > live.promised_size:
         _cover(ledger, inode, end)
     if len(blocks) > len(live.unsynced_data) + len(live.unsynced_grows):
@@ -131,9 +132,3 @@ def _force(ledger: Ledger, numbers: Iterable[int]) -> None:
         if unit.forced_at == NEVER:
             unit.forced_at = ledger.point
             pending += unit.needs
-
-
-def _log(ledger: Ledger, numbers: list[int]) -> None:
-    while numbers:
-        unit = ledger.units[numbers.pop()]
-        unit.logged_at = min(unit.logged_at, ledger.point)

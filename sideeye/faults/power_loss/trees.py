@@ -124,6 +124,9 @@ class TreeBuilder:
     def _size(self, disk: _DiskInode) -> int:
         size = 0
         for number in disk.sizes.survivors_backwards():
+            cut = self._log.bare_sizes.get(number)
+            if cut is not None and self._kept[cut]:
+                continue
             size = max(size, self._log.size(number))
             if number not in self._log.lesser_grows:
                 return size

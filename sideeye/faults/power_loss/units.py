@@ -25,10 +25,21 @@ class Unit(Struct, kw_only=True, gc=False):
     """Needs that are waived once this unit is forced or logged."""
     follows_own: tuple[int, ...] = ()
     """The earlier NAMEs of its inode. Only forcing waives these."""
+    follows_elsewhere: tuple[int, ...] = ()
+    """Like `follows`, but waived too once its directory is logged."""
     logged_at: int = NEVER
     """The sync that may have taken it along, without promising to."""
+    directory_logged_at: int = NEVER
     forced_at: int = NEVER
     """The sync after whose return it cannot be lost."""
+
+    def bound_to(self, point: int) -> tuple[int, ...]:
+        """What it cannot survive without at a crash point, unless it is forced."""
+        bound = self.needs + self.follows_own
+        if self.logged_at < point:
+            return bound
+        elsewhere = () if self.directory_logged_at < point else self.follows_elsewhere
+        return bound + self.follows + elsewhere
 
 
 class Order(Unit, kw_only=True, gc=False):
@@ -40,7 +51,7 @@ class Name(Unit, kw_only=True, gc=False):
     subjects: tuple[InodeId, ...]
     """The inodes that the call names, unnames or moves."""
     part: str = ""
-    """`replaced`, `new` or `old`, where a rename is more than one unit."""
+    """`replaced`, `new`, `old` or `displaced`, where a call is more than one NAME."""
     just_synced: bool = False
     """It names a file that was synced and not written since."""
 
@@ -119,6 +130,10 @@ class UnitLog(Struct, kw_only=True):
     """GROWs made by the sync of a range. Any other is larger than all since the last TRUNC."""
     early_grows: list[int] = []
     """GROWs that an older write carries to disk. Each comes after the one it doubles."""
+    late_grows: dict[int, int] = {}
+    """GROWs that a later overwrite carries to disk, each with the one it doubles."""
+    bare_sizes: dict[int, int] = {}
+    """GROWs that make a file shorter, each with the TRUNC whose survival makes it void."""
     zeroed_tails: list[int] = []
     """DATA that is part of a truncation. Each comes before its TRUNC."""
     dropped: set[int] = set()
