@@ -157,6 +157,8 @@ static enum need decode_mmap(struct task *task)
         return NOTHING;
     if (file->inode == NO_ID && writable && file->status.st_nlink)
         outside_note(R_CHANGED, file);
+    /* An msync of an outside file is not followed, so it is given the benefit of the doubt. */
+    inode_set_unsynced(&file->status, false);
     if (call->foreign)
         return file->inode != NO_ID && writable ? as_op(task) : NOTHING;
     return file->inode != NO_ID || on_state_device(&file->status) ? TURN : NOTHING;

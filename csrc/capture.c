@@ -140,6 +140,12 @@ static void capture_content(int fd, int64_t id, int64_t size)
         keep_range(R_HELD, readable, id, start, stop);
 }
 
+static void capture_times(const struct stat *status, int64_t id)
+{
+    RECORD(R_TIMES, NUMBER(id), NUMBER(nanoseconds(status->st_atim)),
+           NUMBER(nanoseconds(status->st_mtim)));
+}
+
 /* Give an inode an id and describe it, without entries. It has no name yet. */
 int64_t capture_new(int fd)
 {
@@ -149,18 +155,24 @@ int64_t capture_new(int fd)
         fail("look at a new file of the state");
         return NO_ID;
     }
-    int64_t id = inode_add(&status);
+    /* Bytes that are not on disk yet are told as writes, which a power cut can lose. */
+    bool unsynced = S_ISREG(status.st_mode) && status.st_size && inode_is_unsynced(&status);
+    int64_t id = inode_add(&status), held = unsynced ? 0 : status.st_size;
     ssize_t length = S_ISLNK(status.st_mode) ? readlinkat(fd, "", target, sizeof target) : 0;
     if (S_ISDIR(status.st_mode))
         witness_watch(fd_path(fd), id);
     if (S_ISREG(status.st_mode))
         mappings_arrived(&status, id);
-    if (S_ISREG(status.st_mode) && status.st_size)
-        capture_content(fd, id, status.st_size);
+    if (S_ISREG(status.st_mode) && held)
+        capture_content(fd, id, held);
     capture_xattrs(fd);
     RECORD(R_BORN, NUMBER(id), NUMBER(status.st_mode), NUMBER(status.st_uid), NUMBER(status.st_gid),
            NUMBER(nanoseconds(status.st_atim)), NUMBER(nanoseconds(status.st_mtim)),
-           NUMBER(status.st_size), NUMBER(status.st_rdev), BYTES(target, GREATER(length, 0)));
+           NUMBER(held), NUMBER(status.st_rdev), BYTES(target, GREATER(length, 0)));
+    if (unsynced) {
+        capture_range(fd, id, 0, status.st_size);
+        capture_times(&status, id);
+    }
     return id;
 }
 
@@ -200,8 +212,7 @@ int64_t capture_arrival(int fd)
     inode_count_name(&status, +1);
     if (!known && S_ISDIR(status.st_mode)) {
         for_each_entry(fd, id, visit_arrival);
-        RECORD(R_TIMES, NUMBER(id), NUMBER(nanoseconds(status.st_atim)),
-               NUMBER(nanoseconds(status.st_mtim)));
+        capture_times(&status, id);
     }
     return id;
 }

@@ -5,13 +5,16 @@
  * inode means that it has moved out, or that another file has been given its number. */
 #include "supervisor.h"
 
-enum { WRITTEN_OUTSIDE = -2 };
+/* In place of an id. An unsynced file was empty when the run first wrote it, and was not synced
+ * since, so a power cut could take all of its bytes. */
+enum { WRITTEN_OUTSIDE = -2, UNSYNCED_OUTSIDE = -3 };
 
 /* Open addressing. No file has number 0, which marks a free slot. */
 static struct sideeye_inode *slots;
 static size_t capacity, used;
 static int64_t next_id;
 static uint64_t state_device;
+static bool any_unsynced;
 
 static struct sideeye_inode *slot_of(uint64_t device, uint64_t number)
 {
@@ -97,10 +100,34 @@ void inode_forget(const struct stat *status)
 /* True once for each outside file, which spares looking up its path at every write. */
 bool inode_first_written_outside(const struct stat *status)
 {
-    if (slot_of(status->st_dev, status->st_ino)->id == WRITTEN_OUTSIDE)
+    int64_t id = slot_of(status->st_dev, status->st_ino)->id;
+    if (id == WRITTEN_OUTSIDE || id == UNSYNCED_OUTSIDE)
         return false;
     put((struct sideeye_inode){status->st_dev, status->st_ino, WRITTEN_OUTSIDE, 0});
     return true;
+}
+
+/* Only for a file that was written outside. */
+void inode_set_unsynced(const struct stat *status, bool unsynced)
+{
+    struct sideeye_inode *slot = slot_of(status->st_dev, status->st_ino);
+    if (slot->id == WRITTEN_OUTSIDE || slot->id == UNSYNCED_OUTSIDE)
+        slot->id = unsynced ? UNSYNCED_OUTSIDE : WRITTEN_OUTSIDE;
+    any_unsynced |= unsynced;
+}
+
+bool inode_is_unsynced(const struct stat *status)
+{
+    return slot_of(status->st_dev, status->st_ino)->id == UNSYNCED_OUTSIDE;
+}
+
+void inodes_all_synced(void)
+{
+    for (size_t i = 0; any_unsynced && i < capacity; i++) {
+        if (slots[i].id == UNSYNCED_OUTSIDE)
+            slots[i].id = WRITTEN_OUTSIDE;
+    }
+    any_unsynced = false;
 }
 
 bool on_state_device(const struct stat *status)

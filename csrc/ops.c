@@ -72,6 +72,7 @@ bool op_begin(struct task *task)
     if (action == SYNC_FS || action == SYNC_ALL) {
         place_release(&call->first);
         call->first.inode = ROOT_ID;
+        inodes_all_synced();
     }
     witness_drain(false);
     if (run_is_ending() || refuses_root_change(task) || !reach_point(call, call->row->name))
@@ -97,11 +98,11 @@ void op_end(struct task *task, int64_t result)
     witness_drain(true);
     journal_call(call, call->row->name, result < 0 ? (int)-result : 0, time_ns);
     ops_done++;
-    if (result < 0)
-        return;
-    inject_observe(call);
-    /* The host writes down where to return what came from outside, before anything else happens. */
-    if (call->row->action == RENAME
+    if (result >= 0)
+        inject_observe(call);
+    /* The host writes down where to return what came from outside, before anything else happens.
+     * After EXDEV it is about to come, by being copied and removed. */
+    if (call->row->action == RENAME && (result >= 0 || result == -EXDEV)
         && (call->first.directory == NO_ID || call->second.directory == NO_ID))
         journal_await_host();
 }

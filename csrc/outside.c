@@ -11,6 +11,23 @@ void outside_note(enum record record, const struct place *place)
     }
 }
 
+/* A file that is written outside may be renamed in later, synced or not. */
+static void follow_content(struct task *task)
+{
+    const struct place *file = &task->call.first;
+    enum action action = task->call.row->action;
+    uint64_t flags;
+    if (action == FSYNC || action == FDATASYNC)
+        inode_set_unsynced(&file->status, false);
+    if (!is_write(action) || !inode_first_written_outside(&file->status))
+        return;
+    if (file->status.st_nlink)
+        outside_note(R_CHANGED, file);
+    if (!file->status.st_size && on_state_device(&file->status)
+        && describe_fd(task, file, NULL, &flags) && !(flags & O_DSYNC))
+        inode_set_unsynced(&file->status, true);
+}
+
 enum need outside_begin(struct task *task)
 {
     const struct call *call = &task->call;
@@ -24,12 +41,12 @@ enum need outside_begin(struct task *task)
         return RESULT;
     if (is_open(action) && (first->exists ? opens_temporary(call) : call->flags & O_CREAT))
         return RESULT;
+    if (first->exists && S_ISREG(first->status.st_mode))
+        follow_content(task);
     /* Pipes, sockets, devices and files without a name are nobody's state. */
     if (!first->exists || !first->status.st_nlink
         || !(S_ISREG(first->status.st_mode) || S_ISDIR(first->status.st_mode)))
         return NOTHING;
-    if (is_write(action) && inode_first_written_outside(&first->status))
-        outside_note(R_CHANGED, first);
     bool changes = (is_open(action) && (call->flags & O_TRUNC)) || action == TRUNCATE
                    || action == FALLOCATE || action == CHMOD || action == CHOWN || action == XATTR
                    || action == UTIME;

@@ -159,6 +159,9 @@ void inode_count_name(const struct stat *status, int change);
 bool inode_has_name(const struct stat *status);
 void inode_forget(const struct stat *status);
 bool inode_first_written_outside(const struct stat *status);
+void inode_set_unsynced(const struct stat *status, bool unsynced);
+bool inode_is_unsynced(const struct stat *status);
+void inodes_all_synced(void);
 bool on_state_device(const struct stat *status);
 
 /* capture.c */

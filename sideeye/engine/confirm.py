@@ -19,6 +19,7 @@ from sideeye.model.define import Fault
 from sideeye.model.refusal import Reason, Refusal, Refused
 from sideeye.model.text import shown
 from sideeye.model.world import World, WorldId
+from sideeye.record.notes import STORES_DEFERRED
 
 Confirmation = Literal["real_kill", "live_run", "judged_again", "model", "stored"]
 _LIVE_RETRIES = 3
@@ -51,6 +52,8 @@ def confirm(judging: Judging, fault: Fault, group: Group, *, is_live: bool) -> C
         confirmation, detail = "judged_again", "by judging that state again, alone at the real path"
     if fault == "crash" and not is_live:
         if obstacle := _real_kill(judging, scene.world, judgement):
+            if STORES_DEFERRED in order.recording.not_tested:
+                return _needs_a_real_kill(scene.world.id, obstacle)
             detail += f"; not by a real kill, because {obstacle}"
         else:
             confirmation, detail = "real_kill", "by really killing the program there"
@@ -167,6 +170,15 @@ def _wavers(order: Order, id: WorldId) -> Refusal:
     )
 
 
+def _needs_a_real_kill(id: WorldId, obstacle: str) -> Refusal:
+    return Refusal(
+        Reason.KILL_DID_NOT_LAND,
+        f"the world at call {id.point} fails, but stores to a large mapping were placed late in "
+        f"it, and no real kill could confirm it, because {obstacle}",
+        "use a smaller mapping, or make the operation repeat its order",
+    )
+
+
 def _real_kill(judging: Judging, world: World, derived: Judgement) -> str | None:
     """None if SIGKILL at that point fails too; otherwise why that says nothing."""
     order, id = judging.order, world.id
@@ -193,6 +205,8 @@ def _real_kill(judging: Judging, world: World, derived: Judgement) -> str | None
 
 def _runs_differed(order: Order, world: World, derived: Judgement, live: Scene) -> bool:
     """Whether a sound live world differs from a failing derived one by more than being real."""
+    if STORES_DEFERRED in order.recording.not_tested:
+        return False
     if any(violation.rule not in COMMAND_RULES for violation in derived.violations):
         return True  # The file rules read nothing but what was recorded.
     if live.output == order.output(world) and not changed_values(world.tree, live.world.tree):

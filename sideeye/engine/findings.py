@@ -16,6 +16,7 @@ from sideeye.judge.calls import describe_call
 from sideeye.judge.consequence import consequences
 from sideeye.judge.diagnosis import Diagnoser
 from sideeye.judge.judges import COMMAND_RULES, Judgement
+from sideeye.model.effects import Write
 from sideeye.model.finding import (
     Boundary,
     Call,
@@ -28,7 +29,7 @@ from sideeye.model.finding import (
 from sideeye.model.landmark import END, START, absolute, neighbours
 from sideeye.model.op import Op, OpKind
 from sideeye.model.recording import Recording
-from sideeye.model.text import decoded, listed, pasteable
+from sideeye.model.text import decoded, listed, pasteable, shown
 from sideeye.model.violation import Rule, Violation
 from sideeye.model.world import LostCall
 
@@ -101,6 +102,10 @@ def _hint(
     hints = []
     if others := confirmed.group.other_paths:
         hints.append(f"The same calls do the same to {listed(others)}.")
+    if source := _unsynced_arrival(confirmed):
+        hints.append(
+            f"{shown(source)} is written outside the state: fsync it before it is moved in."
+        )
     if confirmed.judgement.violations[0].rule is not Rule.NOT_DURABLE:
         journals = [c.path for c in consequence if c.crashed and not (c.before or c.completed)]
         if check_accepts_all:
@@ -108,6 +113,13 @@ def _hint(
         elif journals and not confirmed.order.run.commands.launches:
             hints.append(_HAS_JOURNAL.format(names=listed(journals, 2)))
     return " ".join(hints) or None
+
+
+def _unsynced_arrival(confirmed: Confirmed) -> bytes | None:
+    """Calls outside the state are no ops, so the search for a sync cannot place one there."""
+    ops = (confirmed.order.recording.ops[call.point - 1] for call in lost_calls(confirmed))
+    arrivals = (op for op in ops if op.path.startswith(b"/"))
+    return next((op.path for op in arrivals if any(isinstance(e, Write) for e in op.effects)), None)
 
 
 def lost_calls(confirmed: Confirmed) -> tuple[LostCall, ...]:

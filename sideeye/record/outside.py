@@ -10,6 +10,7 @@ from sideeye.model.tree import InodeId, Tree, is_within, join
 from sideeye.native.journal import Bound, Created, Moved, Named, Outside, Removed
 
 OnArrival = Callable[[bytes, Tree, InodeId], None]
+ReadOutside = Callable[[bytes], tuple[Tree, InodeId] | None]
 
 _NOT_FILES = (b"/proc", b"/sys", b"/dev")
 _FILES_AMONG_DEVICES = (b"/dev/shm", b"/dev/mqueue")
@@ -51,6 +52,13 @@ class OutsideWorld:
     def renamed_in(self, path: bytes, tree: Tree, inode: InodeId) -> None:
         """Follows the `Moved` record of that rename."""
         self._report(path, tree, inode, len(self._history) - 1)
+
+    def to_be_copied_in(self, path: bytes, read: ReadOutside) -> None:
+        """A rename from another mount has failed, so `mv` goes on to copy and remove the source."""
+        when = len(self._history)
+        worth_saving = self._origin(path, when) is not None or os.path.isdir(path)
+        if self._on_arrival and worth_saving and (found := read(path)):
+            self._report(path, *found, when)
 
     def linked_in(self, path: bytes, tree: Tree, inode: InodeId) -> None:
         if self._on_arrival and self._origin(path, len(self._history)) is not None:

@@ -29,6 +29,7 @@ from sideeye.record.outside import OnArrival
 from sideeye.record.session import GRACE_S, JournalReader, Session
 from sideeye.record.transcript import Handlers, Transcript
 from sideeye.state.libc import file_clock_ns
+from sideeye.state.scan import scan_entry
 from sideeye.state.site import Site
 from sideeye.state.store import Store
 
@@ -78,6 +79,7 @@ def record(
             )
 
         transcript = fresh_transcript()
+        transcript.read_outside = lambda path: scan_entry(path, store, limits)
         try:
             with Session(launch, orders, journal_fd, data.fd, witness_fd) as session:
                 _follow(session, transcript, on_pause)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from sideeye.model.content import EMPTY, Block, Content, block_digest
 from sideeye.model.options import Limits
-from sideeye.model.tree import NO_ENTRIES, ROOT, Inode, InodeId, Kind, Tree, join
+from sideeye.model.tree import NO_ENTRIES, ROOT, Inode, InodeId, Kind, Tree, is_within, join
 from sideeye.state.census import require_within_limits, too_deep
 from sideeye.state.failures import still_changing, unreadable
 from sideeye.state.handles import DIRECTORY_HANDLE, Descriptor, OtherDevice, loosened
@@ -53,6 +53,29 @@ def scan(path: str, store: Store, limits: Limits, like: Tree | None = None) -> T
         tree = Scan(path, fd, store.pack, limits, like).run()
     store.pack.verify()
     return tree
+
+
+def scan_entry(path: bytes, store: Store, limits: Limits) -> tuple[Tree, InodeId] | None:
+    """One entry outside the state, with all below it. None if it is not there."""
+    directory, name = os.path.split(path)
+    try:
+        root = Descriptor(os.open(directory, DIRECTORY_HANDLE))
+    except OSError as error:
+        raise unreadable(os.fsdecode(directory), b"", error) from error
+    with root as fd:
+        only = _Subtree(name)
+        tree = Scan(os.fsdecode(directory), fd, store.pack, limits, force=False, only=only).run()
+    store.pack.verify()
+    inode = tree.find(name)
+    return None if inode is None else (tree, inode)
+
+
+class _Subtree(Container[bytes]):
+    def __init__(self, top: bytes) -> None:
+        self._top = top
+
+    def __contains__(self, path: object) -> bool:
+        return isinstance(path, bytes) and is_within(path, self._top)
 
 
 class Scan:

@@ -1,4 +1,5 @@
 import os
+import tempfile
 import threading
 from pathlib import Path
 
@@ -6,8 +7,9 @@ import pytest
 
 import sideeye
 from sideeye import Limits
+from sideeye.render.text import report_text
 from tests.engine.project import BY_RENAME, IN_PLACE, OLD_OR_NEW, appends, outcome, python, shell
-from tests.support.needs import need_program
+from tests.support.needs import need, need_program
 
 
 def test_the_public_api_is_small():
@@ -233,3 +235,21 @@ def test_one_mistake_made_on_many_files_is_one_finding(project):
 def test_a_journal_beside_the_damage_suggests_a_view(project, journal, hinted):
     (finding,) = project.explore(f"{journal}; {IN_PLACE}; rm -f journal").findings
     assert ("--view" in (finding.hint or "")) == hinted
+
+
+@pytest.mark.parametrize("source", ["tree/file", "tree"])
+def test_a_file_moved_in_from_another_mount_is_returned(project, source):
+    need(os.stat("/dev/shm").st_dev != project.directory.stat().st_dev, "a tmpfs at /dev/shm")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as elsewhere:
+        mine = Path(elsewhere, "tree", "file")
+        mine.parent.mkdir()
+        mine.write_text("the only copy")
+        report = project.explore(f"mv {elsewhere}/{source} moved; {BY_RENAME}")
+        assert mine.read_text() == "the only copy"
+    assert outcome(report) == "PASS"
+
+
+def test_a_denial_is_noted(project):
+    report = project.explore(BY_RENAME, deny=["io_uring"])
+    assert (outcome(report), report.denied) == ("PASS", ("io_uring",))
+    assert "io_uring" in report_text(report, colour=False)

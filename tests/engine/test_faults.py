@@ -98,3 +98,17 @@ def test_a_confirmed_failure_outranks_a_refusal_in_a_later_fault(project):
     operation = "exec 3>> log; sleep 60 & echo new > f || exit 1; kill $!; wait"
     assert outcome(project.explore(operation)) == "FAIL"
     assert outcome(project.explore(operation, fault=("crash", "disk-full"))) == "FAIL"
+
+
+@pytest.mark.parametrize(
+    ("before_the_move", "verdict"),
+    [(":", "FAIL"), ("sync ../draft", "PASS"), ("sync -f .", "PASS")],
+)
+def test_a_file_written_outside_must_be_synced_before_it_is_moved_in(
+    project, before_the_move, verdict
+):
+    report = project.explore(
+        f"echo new > ../draft; {before_the_move}; mv ../draft f", fault="power-loss"
+    )
+    assert outcome(report) == verdict
+    assert all("before it is moved in" in finding.hint for finding in report.findings)

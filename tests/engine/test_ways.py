@@ -151,3 +151,23 @@ def test_a_real_kill_with_other_bytes_does_not_erase_a_failure(project):
         printf $first >> f; printf 'k\\n' >> f"""
     report = project.explore(operation, check="! grep -qvx -e old -e ok -e k f")
     assert outcome(report) == "FAIL"
+
+
+def test_stores_that_are_placed_late_fail_no_correct_program(project):
+    source = (
+        "import mmap\n"
+        "memory = mmap.mmap(os.open('big', os.O_RDWR), 0); memory.find(b'!')\n"
+        "log = os.open('f', os.O_WRONLY | os.O_APPEND)\n"
+        "for n in range(90): memory[n] = 120; os.write(log, b'x')"
+    )
+    check = "grep -q old f; test $(head -c 90 big | tr -cd x | wc -c) -ge $(($(wc -c < f) - 4))"
+    report = project.explore(
+        python(source),
+        setup="echo old > f; yes | head -c 64M > big",
+        check=check,
+        builtin=False,
+        recordings=1,
+        max_worlds=6,
+        allow_partial=True,
+    )
+    assert (outcome(report), report.way) == ("PASS", "live")

@@ -76,8 +76,9 @@ def test_fdatasync_promises_less_than_fsync(bench):
 
 
 def test_a_file_from_outside_keeps_its_holes(bench, built):
-    arrival = record_family(bench, built("families/moves")).ops[1]
-    content = arrival.effects[2].node.content
+    recording = record_family(bench, built("families/moves"))
+    first, arrival = recording.ops[:2]
+    content = arrival.apply(first.apply(recording.initial))[arrival.effects[2].inode].content
     assert content.size == (1 << 20) + 6
     assert sum(extent.end - extent.start for extent in content.extents()) < 1 << 17
 

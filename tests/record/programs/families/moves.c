@@ -7,7 +7,7 @@ int main(void)
     int fd = open("d/e/f", CREATE, 0600);
     pwrite(fd, "sparse", 6, 1 << 20);
     renameat2(AT_FDCWD, "d", AT_FDCWD, "state", RENAME_NOREPLACE); //= rename TOP/d . EEXIST
-    rename("d", "state/d"); //= rename TOP/d d: Create Create Create Link SetTimes Link SetTimes Link
+    rename("d", "state/d"); //= rename TOP/d d: Create Create Create Punch Write SetTimes Link SetTimes Link SetTimes Link
     write(fd, "in", 2);                           //= write d/e/f: Write
     rename("state/d", "state/c");                 //= rename d c: Rename
     write(fd, "in", 2);                           //= write c/e/f: Write
