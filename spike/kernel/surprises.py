@@ -16,6 +16,9 @@ SURPRISES = tuple(
         # The same for a name of a file that has others, or that only the log knows.
         "link d/f d/g; fdatasync d/f; rename f d/f",
         "fsync .; rename g h; rename d/f h",
+        "rename g e/f; fsync e; rename d/f e/f",
+        # The sync of an unchanged file does not log it, so that does not prevent this.
+        "put d/g 1; fsync d/g; fsync g; rename g d/g",
         # A logged file's new name takes along the directory that it began in.
         "dsync d/f 0 1; put f 8192; put d/h 4096; link d/f e/g",
         "rename g d/g; dsync d/f 0 1; rename d/f e/f",
@@ -24,6 +27,7 @@ SURPRISES = tuple(
         "dsync g 4096 4096; link g d/h; rename d/f e/g; truncate g 12288; rename e h",
         # A file that leaves a logged directory is logged from then on.
         "fsync d; link d/f e/g; unlink f; rename d/f e/f; rename e/f g",
+        "truncate g 0; unlink f; fsync d; rename d/f f",
         # Only a file's last names are logged, so one that it displaced on the way is back.
         "put h 1; fsync h; rename h g; rename g e/g",
         "put h 1; fsync h; rename h g; unlink g",
@@ -39,6 +43,7 @@ SURPRISES = tuple(
         # It takes the size from memory whenever any write finishes.
         "put f 4096; append f 5000",
         "append g 8192; write g 0 100; flush g 0 4096",
+        "write g 12288 4096; write g 0 8192; append g 5000; flush g 50 100",
         "truncate f 12288; write f 6000 8192; flush f 0 4096",
         # xfs writes the zeros after a new end of file like other data.
         "truncate g 50; dsync g 12288 100",

@@ -211,9 +211,8 @@ def test_on_btrfs_the_sync_of_a_range_may_take_the_rest_of_the_file_along():
 def test_a_log_can_lose_a_new_synced_file_to_an_unsynced_replacement(filesystem):
     left = at_the_end("put t 1", "put f 100; fsync f; rename t f", "f", filesystem)
     assert (None in left) == (filesystem in ("posix", "btrfs"))
-    assert None not in at_the_end(
-        "put t 1", "put f 1; fsync f; fsync t; rename t f", "f", filesystem
-    )
+    steps = "put f 1; fsync f; put t 1; fsync t; rename t f"
+    assert None not in at_the_end("", steps, "f", filesystem)
 
 
 @every_model

@@ -41,9 +41,11 @@ def _carry_size(ledger: Ledger, write: Write, grew: bool, older_data: int | None
         live.last_growth = live.history.sizes[-1]
         if older_data is not None or live.padded:
             log.early_grows.append(add_grow(ledger, write.inode, live.size, NO_BLOCK, older_data))
-    elif live.last_growth is not None:
-        data = live.unsynced_data[write.offset // BLOCK_BYTES]
-        log.late_grows[add_grow(ledger, write.inode, live.size, NO_BLOCK, data)] = live.last_growth
+    else:
+        live.last_overwrite = live.unsynced_data[write.offset // BLOCK_BYTES]
+    if live.last_growth is not None and live.last_overwrite not in (None, older_data):
+        carried = add_grow(ledger, write.inode, live.size, NO_BLOCK, live.last_overwrite)
+        log.carried_grows[carried] = live.last_growth
         live.last_growth = None
 
 
@@ -98,7 +100,7 @@ def add_resize(ledger: Ledger, resize: Resize) -> None:
         live.zeroed_tail = add_punch(ledger, tail)
         for data in live.zeroed_tail:
             ledger.units[data].needs += (number,)
-    live.last_trunc, live.last_growth = [number], None
+    live.last_trunc, live.last_growth, live.last_overwrite = [number], None, None
     live.size = live.promised_size = size
 
 

@@ -35,7 +35,8 @@ class LiveInode:
         self.padded = False
         """A truncation upwards has dirtied what was the last block."""
         self.last_growth: int | None = None
-        """The last unsynced GROW, until an overwrite follows it."""
+        """The last unsynced GROW, until an overwrite carries it."""
+        self.last_overwrite: int | None = None
         self.unsynced_cut: tuple[int, int] | None = None
         """The first TRUNC to shorten the file since it was last synced, and the size before it."""
         self.unlogged_meta: list[int] = []

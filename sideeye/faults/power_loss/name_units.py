@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Sequence
 
 from sideeye.faults.power_loss.ledger import ALL_META, Ledger
@@ -32,7 +33,7 @@ def add_names(ledger: Ledger, kind: OpKind, effects: Sequence[NameEffect]) -> No
     elif ledger.rules.journal or len(effects) > 1:
         _add(ledger, whole, needs, apart)
     elif isinstance(effects[0], Rename):
-        _add_logged_rename(ledger, effects[0], whole, apart, logged)
+        _add_logged_rename(ledger, effects[0], whole, apart)
     elif isinstance(effects[0], Unlink):
         _add_removal(ledger, whole, needs, apart)
         if _leaves_the_log(ledger, effects[0].inode):
@@ -62,6 +63,12 @@ def _log_as_made(ledger: Ledger, first: int, whole: Name) -> None:
     """A call on a logged inode, or one that takes a name from a logged directory."""
     for unit in ledger.units[first:]:
         unit.directory_logged_at = ledger.point
+    for entry, holder in whole.changes:
+        # Replaying a name unlinks whatever had it, so that removal waits for nothing elsewhere.
+        chain = ledger.log.entries[entry]
+        if holder is not None and (earlier := bisect_left(chain, first)):
+            freed = ledger.units[chain[earlier - 1]]
+            freed.directory_logged_at = min(freed.directory_logged_at, ledger.point)
     for inode in {holder for _, holder in whole.changes if holder is not None}:
         live = ledger.live[inode]
         if not ledger.synced.isdisjoint(directory for directory, _ in live.history.base.links):
@@ -70,13 +77,13 @@ def _log_as_made(ledger: Ledger, first: int, whole: Name) -> None:
         log_old_directories(ledger, inode)
 
 
-def _add_logged_rename(
-    ledger: Ledger, rename: Rename, whole: Name, apart: bool, logged: bool
-) -> None:
+def _add_logged_rename(ledger: Ledger, rename: Rename, whole: Name, apart: bool) -> None:
     removal, addition = whole.changes
-    if not logged and rename.replaced is not None and _is_struck_out(ledger, rename.replaced):
+    if rename.replaced is not None and _strikes_out(ledger, rename, rename.replaced):
         struck = Name(changes=((addition[0], None),), subjects=(rename.replaced,), part="replaced")
         _add(ledger, struck, [], apart=True)
+        if _leaves_the_log(ledger, rename.replaced):
+            struck.follows_own = ()
     if rename.parent == rename.new_parent:
         _add_removal(ledger, whole, [], apart)
         return
@@ -85,12 +92,16 @@ def _add_logged_rename(
     ledger.units[new].follows_elsewhere += (_add_removal(ledger, old_half, [new], apart),)
 
 
-def _is_struck_out(ledger: Ledger, replaced: InodeId) -> bool:
+def _strikes_out(ledger: Ledger, rename: Rename, replaced: InodeId) -> bool:
     """btrfs strikes a logged file's name out without logging the file that takes its place.
 
     That shows if the name was only ever in the log, or the file stays there under another.
     """
-    live = ledger.inode(replaced)
+    live, moved = ledger.inode(replaced), ledger.inode(rename.inode).history
+    # The sync of a file that has not changed may log nothing.
+    changed = moved.names or moved.stamps or moved.attrs
+    if ledger.is_logged(rename.parent) or (changed and ledger.is_logged(rename.inode)):
+        return False
     return ledger.is_logged(replaced) and (bool(live.history.names) or live.name_count > 1)
 
 

@@ -22,7 +22,7 @@ class Narrowness:
             [n for n, unit in enumerate(log.units) if isinstance(unit, Name) and unit.just_synced]
         )
         self._early_grows = mask_of(log.early_grows)
-        self._late_grows = mask_of(log.late_grows.keys())
+        self._carried_grows = mask_of(log.carried_grows.keys())
         self._zeroed_tails = mask_of(log.zeroed_tails)
         self._written_back = (0, 0)
 
@@ -38,9 +38,9 @@ class Narrowness:
         )
 
     def _carried_by_overwrites(self, kept: Mask, lost: Mask, forced: Mask) -> Mask:
-        """A GROW that a later overwrite of another block outran."""
-        carriers = members(self._late_grows & kept & ~forced)
-        return lost & mask_of([self._log.late_grows[number] for number in carriers])
+        """A GROW that an overwrite of another block outran."""
+        carriers = members(self._carried_grows & kept & ~forced)
+        return lost & mask_of([self._log.carried_grows[number] for number in carriers])
 
     def _in_flight(self, point: int, kept: Mask, lost: Mask) -> Mask:
         """DATA that auto_da_alloc was writing when its GROW, the next unit, was committed."""

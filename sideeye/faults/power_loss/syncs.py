@@ -47,7 +47,7 @@ def drop_data(ledger: Ledger, inode: InodeId) -> None:
         while number is not None and ledger.units[number].forced_at == NEVER:
             ledger.log.dropped.add(number)
             number = ledger.log.data(number).previous
-    live.padded, live.last_growth = False, None
+    live.padded, live.last_growth, live.last_overwrite = False, None, None
     if ledger.rules.size_waits_for_data:
         live.unsynced_grows = {}
     live.unsynced_data, live.oldest_unsynced, live.zeroed_tail = {}, None, []
@@ -76,7 +76,7 @@ def _sync_entries(ledger: Ledger, directory: LiveInode) -> None:
 def _sync_content(ledger: Ledger, live: LiveInode) -> None:
     _force_blocks(ledger, live, {*live.unsynced_data, *live.unsynced_grows})
     live.promised_size, live.oldest_unsynced = live.size, None
-    live.padded, live.last_growth = False, None
+    live.padded, live.last_growth, live.last_overwrite = False, None, None
 
 
 def _sync_range(ledger: Ledger, inode: InodeId, start: int, end: int) -> None:

@@ -130,8 +130,8 @@ class UnitLog(Struct, kw_only=True):
     """GROWs made by the sync of a range. Any other is larger than all since the last TRUNC."""
     early_grows: list[int] = []
     """GROWs that an older write carries to disk. Each comes after the one it doubles."""
-    late_grows: dict[int, int] = {}
-    """GROWs that a later overwrite carries to disk, each with the one it doubles."""
+    carried_grows: dict[int, int] = {}
+    """GROWs that an overwrite carries to disk, each with the one it doubles."""
     bare_sizes: dict[int, int] = {}
     """GROWs that make a file shorter, each with the TRUNC whose survival makes it void."""
     zeroed_tails: list[int] = []
