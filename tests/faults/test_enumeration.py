@@ -101,7 +101,7 @@ def test_lost_calls_say_which_part_was_lost():
     assert power_loss.describe(call) == "8,192 bytes at 4,096 of its data"
     assert power_loss.describe(LostCall(1)) == "all of it"
     both = power_loss.describe(LostCall(1, ("data 0-2", "size 2-2")))
-    assert both == "its data and the new size (the file did not grow)"
+    assert both == "its data and the new size, so the file did not grow to 16,384 bytes"
 
 
 @pytest.mark.parametrize(

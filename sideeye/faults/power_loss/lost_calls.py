@@ -25,11 +25,6 @@ _NAME_PARTS = {
     "new": "the new name",
     "old": "the removal of the old name",
 }
-_INODE_PARTS: dict[type, str] = {
-    Attr: "the new attributes",
-    Trunc: "the change of size",
-    Grow: "the new size (the file did not grow)",
-}
 _RUN = re.compile(r"([a-z]+) (\d{1,9})-(\d{1,9})")
 _TEAR = re.compile(r"data (\d{1,9}) torn (after|before) (\d{1,4})")
 _RETURN = "return"
@@ -97,8 +92,10 @@ def describe(log: UnitLog, call: LostCall) -> str:
     for unit in units:
         if isinstance(unit, Name):
             phrases.append(_NAME_PARTS[unit.part])
-        elif not isinstance(unit, Data):
-            phrases.append(_INODE_PARTS[type(unit)])
+        elif isinstance(unit, Attr | Trunc):
+            phrases.append("the new attributes" if isinstance(unit, Attr) else "the change of size")
+    if sizes := [unit.size for unit in units if isinstance(unit, Grow)]:
+        phrases.append(f"the new size, so the file did not grow to {counted(max(sizes), 'byte')}")
     return " and ".join(dict.fromkeys(phrases)) or "only its return"
 
 
