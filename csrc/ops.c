@@ -84,11 +84,11 @@ bool op_begin(struct task *task)
     int64_t result = -injected_error(task, ops_done + 1);
     if (!result && action == WRITE && !call->injected)
         result = write_by_proxy(task);
-    if (result) {
-        skip_call(task, result);
-        op_end(task, result);
-    }
-    return !result;
+    if (!result && !sync_by_proxy(call, &result))
+        return true;
+    skip_call(task, result);
+    op_end(task, result);
+    return false;
 }
 
 void op_end(struct task *task, int64_t result)

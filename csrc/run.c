@@ -12,6 +12,7 @@
  * One task at a time has the turn, which it needs for any call that may change the state. */
 #include "supervisor.h"
 
+#include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
@@ -23,6 +24,7 @@
 enum { TICK_US = 20000, BATCH_MAX = 64, SYSCALL_STOP = SIGTRAP | 0x80 };
 /* How long killed tracees get to die. One that is stuck in the kernel is then left to EXITKILL. */
 static const double DYING_S = 30;
+static const double SPIN_S = 50e-6;
 
 const struct sideeye_options *options;
 
@@ -287,13 +289,29 @@ static bool on_tick(void)
     return true;
 }
 
+/* A busy tracee is back within microseconds, sooner than an idle core wakes. Yielding lets it have
+ * this core, if that is where it waits. */
+static pid_t await_report(int *status)
+{
+    for (double until_s = now_s() + SPIN_S; now_s() < until_s; sched_yield()) {
+        pid_t tid = waitpid(-1, status, __WALL | WNOHANG);
+        if (tid)
+            return tid;
+    }
+    if (!stop_due && !output_due && !tick_due)
+        return waitpid(-1, status, __WALL);
+    errno = EINTR;
+    return -1;
+}
+
 /* waitpid favours some tasks over others, so all that are ready are taken together. */
 static bool take_reports(void)
 {
     pid_t tids[BATCH_MAX];
     int statuses[BATCH_MAX], count = 0;
     do {
-        tids[count] = waitpid(-1, &statuses[count], __WALL | (count ? WNOHANG : 0));
+        tids[count] = count ? waitpid(-1, &statuses[count], __WALL | WNOHANG)
+                            : await_report(&statuses[0]);
         if (!count && tids[0] < 0)
             return errno == EINTR;
     } while (tids[count] > 0 && ++count < BATCH_MAX && tasks && tasks->next);

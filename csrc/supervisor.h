@@ -198,6 +198,7 @@ int64_t journal_effects(struct task *task, int64_t result);
 void write_locate(struct task *task);
 int64_t write_length(const struct task *task);
 int64_t write_by_proxy(struct task *task);
+bool sync_by_proxy(const struct call *call, int64_t *result);
 void write_capture(struct task *task, int64_t length, const struct stat *after);
 void write_shorten(struct task *task, int64_t length);
 void write_restore(struct task *task);

@@ -89,6 +89,17 @@ int64_t write_by_proxy(struct task *task)
     return GREATER(count, 0);
 }
 
+/* The same for fsync and fdatasync. An error is reported once for each open file, which the
+ * duplicate shares, so it must be handed on. False if the tracee is to make the call. */
+bool sync_by_proxy(const struct call *call, int64_t *result)
+{
+    enum action action = call->row->action;
+    if ((action != FSYNC && action != FDATASYNC) || !call->first.duplicate)
+        return false;
+    *result = (action == FSYNC ? fsync : fdatasync)(call->first.fd) < 0 ? -errno : 0;
+    return *result != -EINTR;
+}
+
 static bool capture_from_memory(const struct task *task, int64_t length)
 {
     const struct call *call = &task->call;

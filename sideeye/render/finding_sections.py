@@ -113,7 +113,7 @@ def _fix(cut: PowerCut) -> Iterator[Line]:
     elif cut.fix_outcome == "partial":
         yield line("prose", f"Explored again with {added} added: some failures remain.")
     elif cut.fix_outcome == "no_sync_helps":
-        yield line("prose", "No added sync helps: the program has to write in another way.")
+        yield line("prose", "No sync added inside the state helps.")
 
 
 def _added_sync(sync: AddedSync) -> str:

@@ -30,7 +30,7 @@ def recording(bench: Bench) -> Iterator[Figure]:
         ("200 SQLite transactions", workloads.sqlite_transactions),
     ):
         ours, theirs = best_of(
-            5, partial(_ours, bench, workload), partial(_strace, bench, workload)
+            3, partial(_ours, bench, workload), partial(_strace, bench, workload)
         )
         detail = f"{ours.seconds:.2f} s against {theirs.seconds:.2f} s"
         yield Figure(f"recording {name} / strace", ours.seconds / theirs.seconds, 1, detail)

@@ -112,7 +112,7 @@ def test_every_finding_is_shown_and_a_cure_only_once():
 def test_a_power_cut_that_no_sync_cures_says_so():
     cut = replace(reports.POWER_CUT.power_cut, fix=(), fix_outcome="no_sync_helps")
     report = judged(Verdict.FAIL, replace(reports.POWER_CUT, power_cut=cut))
-    assert "No added sync helps" in words(report)
+    assert "No sync added inside the state helps" in words(report)
 
 
 @pytest.mark.parametrize("report", [FAIL, reports.PASS, reports.UNKNOWN, reports.SETUP_ERROR])
