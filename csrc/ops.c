@@ -78,6 +78,8 @@ bool op_begin(struct task *task)
     if (run_is_ending() || refuses_root_change(task) || !reach_point(call, call->row->name))
         return false;
     pause_if_asked(task, ops_done + 1);
+    if (run_is_ending())
+        return false;
     effects_prepare(call);
     if (is_write(action))
         write_locate(task);

@@ -115,7 +115,7 @@ def test_sigkill_of_the_client_stops_its_checks(cluster, tmp_path):
         daemon = pid_in(tmp_path / "daemon")
         client.kill()
         assert is_gone(daemon, PATIENCE_S / 2)
-    wait_until(lambda: not list(Path(cluster.directory).rglob("output")))
+    wait_until(lambda: all("output" not in names for _, _, names in os.walk(cluster.directory)))
 
 
 def test_a_worker_that_joins_later_counts_only_if_it_passes_the_controls(cluster, place):
