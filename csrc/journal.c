@@ -124,6 +124,10 @@ void journal_await_host(void)
     char answer;
     JOURNAL(NUMBER(R_WAITING));
     journal_flush();
-    while (!first_error && read(options->answer_fd, &answer, 1) < 0 && errno == EINTR
+    ssize_t count = 0;
+    while (!first_error && (count = read(options->answer_fd, &answer, 1)) < 0 && errno == EINTR
            && !run_is_ending()) {}
+    /* A dying host's pipe closes before its death signal comes. Nothing may run on meanwhile. */
+    if (count != 1)
+        end_run(first_error ? END_FAILED : END_STOPPED);
 }

@@ -64,6 +64,19 @@ static void pause_if_asked(const struct task *task, int64_t point)
     }
 }
 
+/* The host saves what is about to be moved in from outside, so that it can be returned whenever
+ * sideeye dies, and also when the rename fails with EXDEV and `mv` copies and removes instead. */
+static void announce_arrival(const struct call *call)
+{
+    bool exchanges = call->flags & RENAME_EXCHANGE;
+    const struct place *source =
+        exchanges && call->second.directory == NO_ID ? &call->second : &call->first;
+    if (call->row->action == RENAME && source->directory == NO_ID && source->exists) {
+        outside_note(R_LEAVING, source);
+        journal_await_host();
+    }
+}
+
 /* True if the call is to run. */
 bool op_begin(struct task *task)
 {
@@ -78,6 +91,7 @@ bool op_begin(struct task *task)
     if (run_is_ending() || refuses_root_change(task) || !reach_point(call, call->row->name))
         return false;
     pause_if_asked(task, ops_done + 1);
+    announce_arrival(call);
     if (run_is_ending())
         return false;
     effects_prepare(call);
@@ -100,11 +114,11 @@ void op_end(struct task *task, int64_t result)
     witness_drain(true);
     journal_call(call, call->row->name, result < 0 ? (int)-result : 0, time_ns);
     ops_done++;
-    if (result >= 0)
-        inject_observe(call);
-    /* The host writes down where to return what came from outside, before anything else happens.
-     * After EXDEV it is about to come, by being copied and removed. */
-    if (call->row->action == RENAME && (result >= 0 || result == -EXDEV)
+    if (result < 0)
+        return;
+    inject_observe(call);
+    /* What the host could not read beforehand it saves now, before anything else happens. */
+    if (call->row->action == RENAME
         && (call->first.directory == NO_ID || call->second.directory == NO_ID))
         journal_await_host();
 }

@@ -52,7 +52,8 @@ class Scene:
 
     def listing(self) -> dict[Path, object]:
         entries = {}
-        for path in [self.state, self.directory / "incoming", *self.state.rglob("*")]:
+        beside = [self.directory / "incoming", *self.directory.glob(".sideeye-*")]
+        for path in [self.state, *beside, *self.state.rglob("*")]:
             with suppress(FileNotFoundError):
                 info = path.lstat()
                 data = path.read_bytes() if stat.S_ISREG(info.st_mode) else path.is_symlink()
@@ -106,8 +107,13 @@ def strike(scene: Scene, name: str, number: signal.Signals, after_s: float, grou
     if number is signal.SIGKILL:
         scene.restore()
     now = scene.listing()
-    assert now == scene.found, [p for p in now | scene.found if now.get(p) != scene.found.get(p)]
+    assert now == scene.found, _differences(scene.found, now)
     return process.returncode == -number
+
+
+def _differences(found: dict[Path, object], now: dict[Path, object]) -> list[str]:
+    paths = (path for path in found | now if found.get(path) != now.get(path))
+    return [f"{path}: {found.get(path)!r:.100} became {now.get(path)!r:.100}" for path in paths]
 
 
 def soak(rounds: int, seed: int) -> Counter[str]:

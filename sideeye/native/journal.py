@@ -284,11 +284,17 @@ class Bound(_Record, tag=32):
     port: int
 
 
+class Leaving(_Record, tag=33):
+    """An outside entry is about to be renamed into the state. The supervisor waits."""
+
+    path: bytes
+
+
 Fact = (
     Xattr | Held | Born | Linked | Unlinked | Renamed | Exchanged | Wrote | Punched | Resized
     | Attributes | Times | Synced | SyncFailed
 )  # fmt: skip
-Outside = Named | Changed | Created | Removed | Moved | Bound
+Outside = Named | Changed | Created | Removed | Moved | Bound | Leaving
 Process = Started | Executed | Leftover
 Record = (
     Fact | Outside | Process | Hello | Ended | Failed | Waiting | Paused | Note | Objection | Call

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from sideeye.model.command import Launch
 from sideeye.model.tree import InodeId, Tree, is_within, join
-from sideeye.native.journal import Bound, Created, Moved, Named, Outside, Removed
+from sideeye.native.journal import Bound, Created, Leaving, Moved, Named, Outside, Removed
 
 OnArrival = Callable[[bytes, Tree, InodeId], None]
 ReadOutside = Callable[[bytes], tuple[Tree, InodeId] | None]
@@ -26,7 +26,10 @@ class OutsideWorld:
         self._changed: set[bytes] = set()
         self._history: list[Created | Moved] = []
         self._linked_in: dict[bytes, tuple[Tree, InodeId]] = {}
+        self._saved: set[bytes] = set()
         self.ports: set[int] = set()
+        self.read: ReadOutside | None = None
+        """Set only while the run is live, since it reads the disk as it is now."""
 
     @property
     def named(self) -> frozenset[bytes]:
@@ -39,6 +42,9 @@ class OutsideWorld:
     def take(self, record: Outside) -> None:
         if isinstance(record, Bound):
             self.ports.add(record.port)
+            return
+        if isinstance(record, Leaving):
+            self._save_beforehand(record.path)
             return
         (self._named if isinstance(record, Named) else self._changed).add(record.path)
         if isinstance(record, Moved):
@@ -53,21 +59,24 @@ class OutsideWorld:
         """Follows the `Moved` record of that rename."""
         self._report(path, tree, inode, len(self._history) - 1)
 
-    def to_be_copied_in(self, path: bytes, read: ReadOutside) -> None:
-        """A rename from another mount has failed, so `mv` goes on to copy and remove the source."""
-        when = len(self._history)
-        worth_saving = self._origin(path, when) is not None or os.path.isdir(path)
-        if self._on_arrival and worth_saving and (found := read(path)):
-            self._report(path, *found, when)
-
     def linked_in(self, path: bytes, tree: Tree, inode: InodeId) -> None:
         if self._on_arrival and self._origin(path, len(self._history)) is not None:
             self._linked_in[path] = tree, inode
 
+    def _save_beforehand(self, path: bytes) -> None:
+        when = len(self._history)
+        holds_older = self._origin(path, when) is not None or any(
+            isinstance(step, Moved) and is_within(step.new_path, path) for step in self._history
+        )
+        if self._on_arrival and self.read and holds_older and (found := self.read(path)):
+            self._report(path, *found, when)
+
     def _report(self, path: bytes, tree: Tree, inode: InodeId, when: int) -> None:
         if self._on_arrival:
             for origin, found in self._older_than_run(path, tree, inode, when):
-                self._on_arrival(origin, tree, found)
+                if origin not in self._saved:
+                    self._on_arrival(origin, tree, found)
+                    self._saved.add(origin)
 
     def _older_than_run(
         self, path: bytes, tree: Tree, inode: InodeId, when: int

@@ -79,7 +79,7 @@ def record(
             )
 
         transcript = fresh_transcript()
-        transcript.read_outside = lambda path: scan_entry(path, store, limits)
+        transcript.outside.read = lambda path: scan_entry(path, store, limits)
         try:
             with Session(launch, orders, journal_fd, data.fd, witness_fd) as session:
                 _follow(session, transcript, on_pause)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
-from errno import EXDEV
 from typing import Any, get_args
 
 from sideeye.model.command import Launch
@@ -19,7 +18,7 @@ from sideeye.native.journal import NO_ID, Call, Ended, Record
 from sideeye.record import notes, refusals
 from sideeye.record.effects import Translator
 from sideeye.record.namespace import Namespace
-from sideeye.record.outside import OnArrival, OutsideWorld, ReadOutside
+from sideeye.record.outside import OnArrival, OutsideWorld
 from sideeye.record.processes import Processes
 from sideeye.record.witness import Witness
 
@@ -41,8 +40,6 @@ class Transcript:
         began_ns: int = 0,
         on_arrival: OnArrival | None = None,
     ) -> None:
-        self.read_outside: ReadOutside | None = None
-        """Set only while the run is live, since it reads the disk as it is now."""
         self.namespace = Namespace(initial)
         self.witness = Witness(self.namespace)
         self.processes = Processes(launch)
@@ -138,12 +135,6 @@ class Transcript:
         self.witness.settle(call, before)
         if new_path is not None and not call.errno:
             self._note_arrival(call)
-        elif call.errno == EXDEV and call.kind is OpKind.RENAME:
-            self._note_copy_to_come(call)
-
-    def _note_copy_to_come(self, call: Call) -> None:
-        if self.read_outside and call.directory == NO_ID and call.name:
-            self.outside.to_be_copied_in(call.name, self.read_outside)
 
     def _note_arrival(self, call: Call) -> None:
         ends = [(call.directory, call.name), (call.new_directory, call.new_name)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from contextlib import suppress
+from hashlib import sha256
 
 from immutables import Map
 from msgspec.structs import replace
@@ -19,7 +20,6 @@ from sideeye.state.failures import unwritable
 from sideeye.state.handles import (
     DIRECTORY_HANDLE,
     Descriptor,
-    fresh_name,
     loosened,
     open_child,
     open_real_directory,
@@ -73,7 +73,7 @@ def return_arrivals(record: Record) -> list[Kept]:
         snapshot = Snapshot(path)
         outside = os.fsdecode(snapshot.header.path)
         try:
-            kept += _return(record.home, outside, snapshot.tree())
+            kept += _return(record.home, outside, snapshot.tree(), _staging_name(path))
             os.unlink(path)
             sync_directory(record.directory)
         except OSError as error:
@@ -81,13 +81,20 @@ def return_arrivals(record: Record) -> list[Kept]:
     return kept
 
 
-def _return(home: str, outside: str, tree: Tree) -> list[Kept]:
+def _staging_name(saved_at: str) -> str:
+    """The same each time, so that what a killed attempt left beside the user's files is found."""
+    return PARKED_PREFIX + sha256(os.fsencode(saved_at)).hexdigest()[:16]
+
+
+def _return(home: str, outside: str, tree: Tree, staging_name: str) -> list[Kept]:
     directory, name = os.path.split(outside)
+    staging = os.path.join(directory, staging_name)
     with Descriptor(open_real_directory(directory, create=True)) as fd:
+        if os.path.lexists(staging):
+            remove_path(staging)
         if _is_there(outside, fd, tree):
             sync_directory(directory)
             return []
-        staging = os.path.join(directory, fresh_name(PARKED_PREFIX))
         try:
             write_tree(tree, staging)
             with Descriptor(os.open(staging, DIRECTORY_HANDLE)) as staging_fd:

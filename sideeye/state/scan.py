@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from sideeye.model.content import EMPTY, Block, Content, block_digest
 from sideeye.model.options import Limits
+from sideeye.model.refusal import Reason, Refused
 from sideeye.model.tree import NO_ENTRIES, ROOT, Inode, InodeId, Kind, Tree, is_within, join
 from sideeye.state.census import require_within_limits, too_deep
 from sideeye.state.failures import still_changing, unreadable
@@ -56,15 +57,18 @@ def scan(path: str, store: Store, limits: Limits, like: Tree | None = None) -> T
 
 
 def scan_entry(path: bytes, store: Store, limits: Limits) -> tuple[Tree, InodeId] | None:
-    """One entry outside the state, with all below it. None if it is not there."""
+    """One entry outside the state, with all below it. None if it is not there or not readable."""
     directory, name = os.path.split(path)
     try:
-        root = Descriptor(os.open(directory, DIRECTORY_HANDLE))
-    except OSError as error:
-        raise unreadable(os.fsdecode(directory), b"", error) from error
-    with root as fd:
-        only = _Subtree(name)
-        tree = Scan(os.fsdecode(directory), fd, store.pack, limits, force=False, only=only).run()
+        with Descriptor(os.open(directory, DIRECTORY_HANDLE)) as fd:
+            top, only = os.fsdecode(directory), _Subtree(name)
+            tree = Scan(top, fd, store.pack, limits, force=False, only=only).run()
+    except OSError:
+        return None
+    except Refused as refused:
+        if refused.refusal.reason is not Reason.STATE_UNSNAPSHOTABLE:
+            raise
+        return None
     store.pack.verify()
     inode = tree.find(name)
     return None if inode is None else (tree, inode)

@@ -87,7 +87,7 @@ def test_an_arrival_is_told_although_the_run_is_refused(bench):
     assert arrivals == ["inbox/mail"]
 
 
-def test_an_arrival_is_told_although_an_interrupt_strikes_meanwhile(bench):
+def test_nothing_is_moved_in_before_it_has_been_told(bench):
     arrivals, interrupts = Arrivals(bench), [signal.SIGINT]
 
     def on_arrival(*arrival):
@@ -99,7 +99,8 @@ def test_an_arrival_is_told_although_an_interrupt_strikes_meanwhile(bench):
         signal.signal(signal.SIGINT, signal.default_int_handler)
         with pytest.raises(KeyboardInterrupt):
             bench.trace("mv inbox/mail state/m; sleep 600", on_arrival=on_arrival)
-        assert arrivals == ["inbox/mail"]
+        assert arrivals == []
+        assert (bench.state.parent / "inbox" / "mail").exists()
 
     in_child(check)
 
