@@ -121,6 +121,9 @@ static void admit(struct task *task)
         return;
     }
     bool awaits_result = need == RESULT || (need == TURN && call_begin(task));
+    /* An op that was turned away because of a stop must not run unrecorded. */
+    if (stop_due)
+        end_run(END_STOPPED);
     if (awaits_result && !ending) {
         task->phase = IN_CALL;
         if (need == TURN) {
