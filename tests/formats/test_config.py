@@ -117,13 +117,13 @@ def test_encodings_and_line_ends_change_neither_values_nor_lines(read, mark, enc
 
 
 def test_a_tilde_is_the_home_in_paths_and_programs_only(read, monkeypatch):
-    monkeypatch.setenv("HOME", "/home/ada l")
+    monkeypatch.setenv("HOME", "/home/user l")
     define = read('world.state = "~/s"\n[define]\noperation = "~/op x"\ncheck = ["~/c", "~/y"]')
     plan = resolve(define)
-    assert plan.state == "/home/ada l/s"
+    assert plan.state == "/home/user l/s"
     assert plan.programs == {
-        "operation": ("/home/ada l/op", "x"),
-        "check": ("/home/ada l/c", "~/y"),
+        "operation": ("/home/user l/op", "x"),
+        "check": ("/home/user l/c", "~/y"),
     }
     assert not plan.warnings
 

@@ -31,7 +31,7 @@ HOSTILE = (
     "</script><img src=x onerror=document.title='run'><b>[link](x)</b> **bold** $data"
 )
 
-_SCRIPT = Script(notes=b"buy milk\n").truncate("notes").write("notes", b"call Ann\n")
+_SCRIPT = Script(notes=b"buy milk\n").truncate("notes").write("notes", b"pay rent\n")
 _FRAMES = (
     Frame(file="/srv/app/main.py", line=3, function="<module>", text="save()"),
     Frame(file="/srv/app/store.py", line=12, function="save", text="path.write_text(text)"),

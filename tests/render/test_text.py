@@ -33,7 +33,7 @@ def test_a_finding_tells_the_whole_story_in_order():
         "calls 1 and 2: store.py:12 in save | path.write_text(text) from main.py:3",
         "No other file in the state holds the old content",
         "| buy milk",
-        "| call Ann",
+        "| pay rent",
         "| line 1: unexpected end",
         FINDING.diagnosis.explanation,
         FINDING.diagnosis.cure,

@@ -4,6 +4,6 @@ import contextlib
 import os
 
 with open("state/notes.tmp", "wb", buffering=0) as file, contextlib.suppress(OSError):
-    file.write(b"call Ann\nwater the plants\n")
+    file.write(b"pay rent\nwater the plants\n")
 os.rename("state/notes.tmp", "state/notes.txt")
 print("saved", flush=True)

@@ -5,7 +5,7 @@ import sys
 
 try:
     with open("state/notes.tmp", "wb") as file:
-        file.write(b"call Ann\nwater the plants\n")
+        file.write(b"pay rent\nwater the plants\n")
     os.rename("state/notes.tmp", "state/notes.txt")
 except OSError as error:
     sys.exit(f"cannot save: {error}")

@@ -3,5 +3,5 @@
 import os
 
 file = os.open("state/balances.txt", os.O_WRONLY)
-os.pwrite(file, b"ann=070\n", 0)
-os.pwrite(file, b"bob=130\n", 8)
+os.pwrite(file, b"fig=070\n", 0)
+os.pwrite(file, b"oat=130\n", 8)

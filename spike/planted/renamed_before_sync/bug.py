@@ -3,5 +3,5 @@
 import os
 
 with open("state/notes.tmp", "w") as file:
-    file.write("call Ann\nwater the plants\n")
+    file.write("pay rent\nwater the plants\n")
 os.rename("state/notes.tmp", "state/notes.txt")

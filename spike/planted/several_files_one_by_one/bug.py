@@ -3,6 +3,6 @@
 import os
 from pathlib import Path
 
-for name, balance in (("ann", 70), ("bob", 130)):
+for name, balance in (("fig", 70), ("oat", 130)):
     Path("state/current/next").write_text(f"{balance}\n")
     os.rename("state/current/next", f"state/current/{name}")

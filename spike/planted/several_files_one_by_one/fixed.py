@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 os.mkdir("state/2")
-for name, balance in (("ann", 70), ("bob", 130)):
+for name, balance in (("fig", 70), ("oat", 130)):
     Path(f"state/2/{name}").write_text(f"{balance}\n")
 os.symlink("2", "state/next")
 os.rename("state/next", "state/current")

@@ -1,5 +1,5 @@
 set -e
 mkdir state/1
-echo 100 > state/1/ann
-echo 100 > state/1/bob
+echo 100 > state/1/fig
+echo 100 > state/1/oat
 ln -s 1 state/current

@@ -3,6 +3,6 @@
 import os
 
 with open("state/notes.tmp", "w") as file:
-    file.write("call Ann\nwater the plants\n")
+    file.write("pay rent\nwater the plants\n")
 print("saved", flush=True)
 os.rename("state/notes.tmp", "state/notes.txt")

@@ -1,4 +1,4 @@
 """Opening with "w" empties the file before anything is written."""
 
 with open("state/notes.txt", "w") as file:
-    file.write("call Ann\nwater the plants\n")
+    file.write("pay rent\nwater the plants\n")

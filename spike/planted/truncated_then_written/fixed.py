@@ -3,7 +3,7 @@
 import os
 
 with open("state/notes.tmp", "w") as file:
-    file.write("call Ann\nwater the plants\n")
+    file.write("pay rent\nwater the plants\n")
     file.flush()
     os.fsync(file.fileno())
 os.rename("state/notes.tmp", "state/notes.txt")

@@ -8,8 +8,8 @@ export GIT_AUTHOR_DATE=2021-02-03T04:05:06Z GIT_COMMITTER_DATE=2021-02-03T04:05:
 case $1 in
 setup)
     git init -q -b main --template= .
-    git config user.name Ada
-    git config user.email ada@example.invalid
+    git config user.name user
+    git config user.email user@example.invalid
     git config maintenance.auto false
     # Reflogs change no verdict, and multiply the worlds.
     git config core.logAllRefUpdates false
