@@ -2,6 +2,7 @@
 
 Each directory of fixtures/ holds the real output of one release for the sideeye.toml in it. The
 files are never edited or made again: a new format version adds a directory.
+`restore-snapshot` is from the restore record of a killed run on a state of its own.
 """
 
 import hashlib
@@ -22,6 +23,8 @@ from sideeye.formats.report import dump, load
 from sideeye.model.options import Options
 from sideeye.model.refusal import Reason
 from sideeye.model.report import Verdict
+from sideeye.state.rebuild import write_tree
+from sideeye.state.snapshot import Snapshot
 from tests.formats.samples import LIMITS, validate
 
 RELEASES = sorted(path for path in (Path(__file__).parent / "fixtures").iterdir() if path.is_dir())
@@ -113,3 +116,15 @@ def test_an_old_recording_is_judged_without_its_program(release, define, options
     define = replace(define, setup="false", operation="false", fault="crash")
     report = sideeye.explore(define, replace(options, recording=path))
     assert (report.verdict, report.earliest.observed) == (Verdict.FAIL, "db is empty"), report
+
+
+def test_an_old_restore_record_gives_back_the_whole_state(release, tmp_path):
+    snapshot = Snapshot(str(release / "restore-snapshot"))
+    assert snapshot.header.path == b"/tmp/notes/state"
+    state = tmp_path / "state"
+    write_tree(snapshot.tree(), str(state))
+    db = (state / "db").stat()
+    assert ((state / "db").read_text(), db.st_mode & 0o777, db.st_mtime) == ("old\n", 0o600, 1.6e9)
+    assert (state / "d" / "same").samefile(state / "db")
+    assert (state / "link").readlink() == Path("db")
+    assert (state / "sparse").read_bytes() == bytes(1 << 20) + b"end"
