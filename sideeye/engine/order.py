@@ -122,8 +122,8 @@ class Order(Derivation):
 def new_order(
     run: Run, number: int, recording: Recording, old: Answers, *, must_be_able_to_fail: bool = True
 ) -> Order:
-    rules = FileRules(recording.initial, recording.final, run.plan.is_scratch)
     if number == 1:
+        rules = FileRules(recording.initial, recording.final, run.plan.is_scratch)
         note_recording(run, recording, rules)
         if must_be_able_to_fail:
             claim = claim_size(run.plan, recording.outcome.stdout)

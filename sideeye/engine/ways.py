@@ -20,6 +20,7 @@ from sideeye.judge.answers import Answers, ending_with_words
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.text import counted, listed, shown
 from sideeye.model.world import World, WorldId
+from sideeye.process.orphan import is_orphaned
 
 if TYPE_CHECKING:
     from sideeye.workers.pool import Pool
@@ -145,7 +146,7 @@ class Judging:
         try:
             return all(self._pool.on_each(Live(None)))
         except Refused as refused:
-            if refused.refusal.reason is Reason.PARENT_EXITED:
+            if is_orphaned(refused):
                 raise
             return False
 

@@ -11,7 +11,7 @@ from sideeye.judge.content_diff import content_diff
 from sideeye.model.content import EMPTY, Content
 from sideeye.model.finding import Consequence, Entry
 from sideeye.model.text import decoded, shown
-from sideeye.model.tree import ROOT, Inode, Kind, Tree, join
+from sideeye.model.tree import ROOT, Inode, Kind, Tree, join, same_value
 
 _DIFFED_PATHS_MAX = 32
 _SEARCHED_ENTRIES_MAX = 20_000
@@ -49,11 +49,6 @@ def consequences(
         for index, (_, scratch, _, _, path) in enumerate(ranked[:most])
     )
     return found, len(ranked) > most
-
-
-def same_value(one: Inode | None, other: Inode | None) -> bool:
-    """Two absent entries are the same too."""
-    return one is other or (one is not None and other is not None and one.same_value(other))
 
 
 class _Copies:

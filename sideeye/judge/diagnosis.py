@@ -7,7 +7,6 @@ from functools import cached_property
 from itertools import islice
 
 from sideeye.judge import cures
-from sideeye.judge.consequence import same_value
 from sideeye.judge.op_index import OpIndex, first_from, last_before, lineage
 from sideeye.judge.path_changes import PathChanges, changed_files
 from sideeye.model.define import Fault
@@ -15,7 +14,7 @@ from sideeye.model.effects import Link, Punch, Rename, Resize, Unlink, Write
 from sideeye.model.finding import Diagnosis
 from sideeye.model.recording import Recording
 from sideeye.model.text import shown
-from sideeye.model.tree import Tree
+from sideeye.model.tree import Tree, same_value
 from sideeye.model.violation import Rule, Violation
 from sideeye.model.world import LostCall, World
 

@@ -8,7 +8,7 @@ from typing import TypeGuard
 
 from sideeye.model.content import Content
 from sideeye.model.text import shown
-from sideeye.model.tree import Inode, Kind, Tree
+from sideeye.model.tree import Inode, Kind, Tree, same_value
 from sideeye.model.violation import Rule, Violation
 
 _VIOLATIONS_MAX = 32
@@ -17,7 +17,9 @@ _VIOLATIONS_MAX = 32
 def changed_values(initial: Tree, final: Tree) -> list[bytes]:
     """The paths whose kind or content differ, sorted."""
     return sorted(
-        path for path in final.changed_paths(initial) if not _same(initial.at(path), final.at(path))
+        path
+        for path in final.changed_paths(initial)
+        if not same_value(initial.at(path), final.at(path))
     )
 
 
@@ -80,7 +82,7 @@ class FileRules:
             old, new = self._initial.at(path), self._final.at(path)
             self._broken.pop(path, None)
             self._unfinished.pop(path, None)
-            if _same(node, new):
+            if same_value(node, new):
                 continue
             if old and new and (rule := _broken_rule(old, node, path in self._histories)):
                 self._broken[path] = rule
@@ -105,7 +107,7 @@ class FileRules:
         old, new, node = self._initial.at(path), self._final.at(path), self._tree.at(path)
         if new is None or node is None or node.kind is not new.kind or new.kind is not Kind.FILE:
             return True
-        if at_claim is not None and _same(at_claim.at(path), new):
+        if at_claim is not None and same_value(at_claim.at(path), new):
             return True
         if old is None:
             return False
@@ -121,7 +123,7 @@ class FileRules:
             return Violation(rule, path, f"{name} is empty")
         if rule is Rule.REWRITTEN:
             return Violation(rule, path, f"{name} no longer starts with its old bytes")
-        if _same(old, new):
+        if same_value(old, new):
             text = f"{name} differs from what it holds before and after the operation"
         else:
             text = f"{name} is neither the old version nor the new one"
@@ -134,7 +136,7 @@ class FileRules:
             state = "is missing"
         elif new is None:
             state = "is still there"
-        elif _same(node, old):
+        elif same_value(node, old):
             state = "still has its old content"
         elif node.kind is Kind.FILE and not node.content.size:
             state = "is empty"
@@ -142,10 +144,6 @@ class FileRules:
             state, unknown = "does not have its new content", True
         text = f"success was claimed, but {shown(path)} {state}"
         return Violation(Rule.NOT_DURABLE, path, text, unknown_value=unknown)
-
-
-def _same(one: Inode | None, other: Inode | None) -> bool:
-    return one is other or (one is not None and other is not None and one.same_value(other))
 
 
 def _has_bytes(node: Inode | None) -> TypeGuard[Inode]:

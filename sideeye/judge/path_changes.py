@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from sideeye.judge.consequence import same_value
 from sideeye.judge.op_index import OpIndex, Spans
-from sideeye.model.tree import InodeId, Kind, Tree
+from sideeye.model.tree import InodeId, Kind, Tree, same_value
 
 _SAMPLE = 3
 

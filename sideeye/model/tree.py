@@ -58,6 +58,11 @@ class Inode(Struct, frozen=True, gc=False):
         return self.kind is other.kind and self.content == other.content
 
 
+def same_value(one: Inode | None, other: Inode | None) -> bool:
+    """Two absent entries are the same too."""
+    return one is other or (one is not None and other is not None and one.same_value(other))
+
+
 def join(directory: bytes, name: bytes) -> bytes:
     return directory + b"/" + name if directory else name
 

@@ -15,9 +15,10 @@ from sideeye.model.command import Launch
 from sideeye.model.finding import CallSite, Frame
 from sideeye.model.op import Op, OpKind
 from sideeye.model.options import Limits
-from sideeye.model.refusal import Reason, Refused
+from sideeye.model.refusal import Refused
 from sideeye.model.text import decoded, pasteable, shown
 from sideeye.model.tree import Tree
+from sideeye.process.orphan import is_orphaned
 from sideeye.record.outside import OnArrival
 from sideeye.record.sites.native import native_frames
 from sideeye.record.sites.python import Tracebacks
@@ -78,7 +79,7 @@ def call_sites(
         }
         native = native_frames(compiled, in_python) if compiled else {}
     except (OSError, Refused) as error:
-        if isinstance(error, Refused) and error.refusal.reason is Reason.PARENT_EXITED:
+        if is_orphaned(error):
             raise
         return [], {}
     sites = {
