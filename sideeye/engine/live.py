@@ -18,7 +18,7 @@ from sideeye.judge.variation import Ending, believed, is_doubtful
 from sideeye.model.op import Op
 from sideeye.model.order import Divergence, divergence
 from sideeye.model.recording import Recording
-from sideeye.model.refusal import Reason, Refusal, Refused
+from sideeye.model.refusal import Reason, Refusal, Refused, refuse
 from sideeye.model.text import shown
 from sideeye.model.world import World, WorldId
 from sideeye.record.tracer import record
@@ -122,8 +122,14 @@ def run_live(order: Order, id: WorldId | None, worker: Worker | None) -> Recordi
         deny=run.options.deny,
         kill_before=id.point if id and not id.injection else None,
         injection=id.injection if id else None,
-        on_arrival=None if worker else run.custody.note_arrival,
+        on_arrival=_stop_before_the_move if worker else run.custody.note_arrival,
     )
+
+
+def _stop_before_the_move(path: bytes, *_: object) -> None:
+    """A worker's copy is thrown away, so this world is left to the real path, under custody."""
+    message = f"the operation moves {shown(path)} into the state"
+    raise refuse(Reason.UNSUPPORTED_SYSCALL_OBSERVED, message, "run again with --jobs 1")
 
 
 def _land(order: Order, id: WorldId, worker: Worker | None) -> Scene | Refusal:

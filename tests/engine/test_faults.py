@@ -112,3 +112,11 @@ def test_a_file_written_outside_must_be_synced_before_it_is_moved_in(
     )
     assert outcome(report) == verdict
     assert all("before it is moved in" in finding.hint for finding in report.findings)
+
+
+def test_a_worker_does_not_lose_what_an_error_path_moves_in(project):
+    backup = project.directory / "backup"
+    backup.write_text("only copy\n")
+    operation = f"{{ echo new > tmp && mv tmp f; }} || {{ rm -f tmp; mv {backup} kept; exit 1; }}"
+    report = project.explore(operation, fault="disk-full", jobs=2)
+    assert (outcome(report), backup.read_text()) == ("PASS", "only copy\n")
