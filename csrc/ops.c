@@ -28,7 +28,7 @@ static void journal_call(const struct call *call, const char *syscall, int error
         directory = call->first.inode;
         name = "(unnamed)";
     }
-    RECORD(R_CALL, TEXT(call->kind), TEXT(syscall), NUMBER(last_pid), NUMBER(last_tid),
+    RECORD(R_OP_RECORD, TEXT(call->kind), TEXT(syscall), NUMBER(last_pid), NUMBER(last_tid),
            NUMBER(error), NUMBER(call->output_size), NUMBER(time_ns), FLAG(call->injected),
            NUMBER(directory), NAME(name), NUMBER(call->first.inode),
            NUMBER(call->second.directory), NAME(new_name), NUMBER(call->second.inode));

@@ -1,6 +1,13 @@
 import pytest
 
+from tests.engine.project import Project
+
 pytest_plugins = ["pytester"]
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""The files that a command writes. All are claimed first, so a stale PASS never outlives a run."""
+"""The files that a command writes. All are reserved first, so a stale PASS never outlives a run."""
 
 from __future__ import annotations
 
@@ -37,16 +37,16 @@ class Outputs:
     def __init__(self, values: Mapping[str, Any], inputs: Iterable[str] = ()) -> None:
         self._paths: dict[str, str] = {k: values[k] for k in _KINDS if values.get(k) is not None}
         self._inputs = {os.path.realpath(path) for path in inputs}
-        self._claimed: set[str] = set()
+        self._reserved: set[str] = set()
 
-    def claim(self) -> None:
-        """Claims all that it can, and then raises the first refusal."""
+    def reserve(self) -> None:
+        """Reserves all that it can, and then raises the first refusal."""
         refusals = []
         taken = set(self._inputs)
         for kind, path in self._paths.items():
             try:
-                _claim(kind, path, taken)
-                self._claimed.add(kind)
+                _reserve(kind, path, taken)
+                self._reserved.add(kind)
             except Refused as refused:
                 refusals.append(refused)
         if refusals:
@@ -54,16 +54,16 @@ class Outputs:
 
     def write(self, document: Report | Preflight, named: Named = ()) -> str:
         """Returns the digest line, with which stderr must end."""
-        if "junit" in self._claimed:
+        if "junit" in self._reserved:
             from sideeye.render.junit import junit_xml
 
             self._write("junit", junit_xml(named))
-        if "html" in self._claimed:
+        if "html" in self._reserved:
             from sideeye.render.html import report_html
 
             self._write("html", report_html(named))
         digest = "none"
-        if "json" in self._claimed:
+        if "json" in self._reserved:
             from sideeye.formats.report import dump
 
             data = dump(document)
@@ -109,7 +109,7 @@ def write_refusal(arguments: Sequence[str], refusal: Refusal) -> None:
 
 
 def discard_outputs(arguments: Sequence[str]) -> Outputs:
-    """Claim the outputs named on a command line, without relying on the rest of it."""
+    """Reserve the outputs named on a command line, without relying on the rest of it."""
     words = list(arguments[: arguments.index("--")] if "--" in arguments else arguments)
     subcommand = ROOT.get_command(click.Context(ROOT), words[0]) if words else None
     kinds = {param.name for param in subcommand.params} if subcommand else set(_KINDS)
@@ -125,12 +125,12 @@ def discard_outputs(arguments: Sequence[str]) -> Outputs:
     # Any other word may be an input, such as a report to merge.
     outputs = Outputs({k: path for k, path in paths.items() if path}, filter(None, others))
     with suppress(Refused):
-        outputs.claim()
+        outputs.reserve()
     return outputs
 
 
-def _claim(kind: str, path: str, taken: set[str]) -> None:
-    from sideeye.formats.output import claim_output
+def _reserve(kind: str, path: str, taken: set[str]) -> None:
+    from sideeye.formats.output import reserve_output
 
     real_path = os.path.realpath(path)
     if real_path in taken:
@@ -140,4 +140,4 @@ def _claim(kind: str, path: str, taken: set[str]) -> None:
             f"give --{kind} a path of its own",
         )
     taken.add(real_path)
-    claim_output(path, kind)
+    reserve_output(path, kind)

@@ -1,4 +1,4 @@
-"""What explore, replay and their kin have in common: claim, run each job, report, one exit code."""
+"""What explore, replay and their kin share: reserve the outputs, run each job, report, exit."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def run_jobs(
 ) -> int:
     """Only explorations and replays come several at a time, and those all give reports."""
     outputs = Outputs(values, inputs)
-    outputs.claim()
+    outputs.reserve()
     require_linux(values)
     named: list[tuple[str, Report]] = []
     for job in jobs:

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
+from sideeye.diagnose.calls import describe_call
+from sideeye.diagnose.consequence import consequences
+from sideeye.diagnose.diagnosis import Diagnoser
 from sideeye.engine.confirm import Confirmed
 from sideeye.engine.order import Order
 from sideeye.judge.answers import words_of
-from sideeye.judge.calls import describe_call
-from sideeye.judge.consequence import consequences
-from sideeye.judge.diagnosis import Diagnoser
 from sideeye.judge.judges import COMMAND_RULES, Judgement
 from sideeye.model.effects import Write
 from sideeye.model.finding import (
@@ -148,7 +148,7 @@ def boundary(state: str, op: Op | None, otherwise: str) -> Boundary:
 
 def with_sites(order: Order, findings: Sequence[Finding]) -> list[Finding]:
     """Add source lines, from a run of their own that no verdict depends on."""
-    from sideeye.record.sites.locate import call_sites
+    from sideeye.record.source_lines.locate import call_sites
 
     run, ops = order.run, order.recording.ops
     points = {p for finding in findings for p in _guilty_points(finding) if 1 <= p <= len(ops)}

@@ -20,7 +20,7 @@ from sideeye.model.options import Limits, Options
 from sideeye.model.refusal import Reason, refuse
 from sideeye.model.report import Preflight, Report, Shard
 from sideeye.model.text import shown
-from sideeye.state.guards import is_inside
+from sideeye.state.custody.guards import is_inside
 
 OTHER_SHARDS = "the worlds of the other shards; `sideeye merge` gives the verdict on all"
 

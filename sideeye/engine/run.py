@@ -22,7 +22,7 @@ from sideeye.model.resolve import Plan, resolve
 from sideeye.model.text import decoded, listed, pasteable, shown
 from sideeye.model.tree import Tree
 from sideeye.process.containment import contained_run
-from sideeye.state.custody import Custody, custody
+from sideeye.state.custody.hold import Custody, custody
 
 if TYPE_CHECKING:
     from sideeye.workers.worker import Worker

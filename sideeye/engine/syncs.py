@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from sideeye.diagnose.calls import describe_call
 from sideeye.engine.confirm import Confirmed
-from sideeye.judge.calls import describe_call
 from sideeye.model.finding import AddedSync, Finding
 from sideeye.model.options import POWER_LOSS_WORLDS_DEFAULT
 from sideeye.model.text import decoded

@@ -18,7 +18,7 @@ from sideeye.model.resolve import resolve
 from sideeye.model.world import WorldId
 
 if TYPE_CHECKING:
-    from sideeye.state.store import Store
+    from sideeye.state.store.store import Store
     from sideeye.workers.worker import Worker
 
 

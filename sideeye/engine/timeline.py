@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
+from sideeye.diagnose.calls import describe_call
+from sideeye.diagnose.consequence import consequences
 from sideeye.engine.live import Judged
 from sideeye.engine.order import Order
 from sideeye.engine.sample import spread
 from sideeye.engine.sweep import Sweep
 from sideeye.judge.answers import Answers
-from sideeye.judge.calls import describe_call
-from sideeye.judge.consequence import consequences
 from sideeye.model.define import Fault
 from sideeye.model.text import decoded, pasteable
 from sideeye.model.timeline import Timeline, WorldDetail

@@ -37,7 +37,7 @@ def archive_mark(kind: str) -> bytes:
     return b"%b: %b" % (_MARK, kind.encode())
 
 
-def claim_output(path: AnyPath, kind: str) -> None:
+def reserve_output(path: AnyPath, kind: str) -> None:
     """Before the run: remove the earlier output, so that a stopped run leaves no stale one."""
     with _writing(path):
         if _replaceable(path, [kind]):
@@ -50,7 +50,7 @@ def claim_output(path: AnyPath, kind: str) -> None:
 
 def write_output(path: AnyPath, data: bytes) -> None:
     with _writing(path):
-        # The run's own commands may have put something there since the claim.
+        # The run's own commands may have put something there since it was reserved.
         _replaceable(path, _NOUNS)
         write_file(os.fspath(path), data)
 

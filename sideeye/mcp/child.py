@@ -19,7 +19,7 @@ from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.report import Preflight, Report
 from sideeye.model.text import last_words
 from sideeye.process.signals import signal_name
-from sideeye.state.homes import homes
+from sideeye.state.custody.homes import homes
 
 OnProgress = Callable[[Progress], Awaitable[None]]
 
@@ -81,7 +81,7 @@ def _bootstrap() -> str:
     return (
         f"import signal, sys; sys.path[:] = {[path for path in sys.path if path]!a}; "
         "signal.signal(signal.SIGTERM, signal.SIG_DFL); "
-        f"from sideeye.state.homes import inherit_homes; inherit_homes({homes()!a}); "
+        f"from sideeye.state.custody.homes import inherit_homes; inherit_homes({homes()!a}); "
         "from sideeye.cli.main import main; sys.exit(main())"
     )
 

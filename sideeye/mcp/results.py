@@ -10,7 +10,7 @@ from mcp import types
 
 from sideeye.model.content import Content
 from sideeye.model.refusal import Reason, refuse
-from sideeye.state.store import Store
+from sideeye.state.store.store import Store
 
 PAGE_BYTES_DEFAULT = 64 << 10
 PAGE_BYTES_MAX = 1 << 20

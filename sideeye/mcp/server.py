@@ -16,7 +16,7 @@ from sideeye.mcp.tools import Tools
 from sideeye.mcp.transport import Transport
 from sideeye.model.version import VERSION
 from sideeye.process.signals import Stopped
-from sideeye.state.store import Store
+from sideeye.state.store.store import Store
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE)
 _INSTRUCTIONS = (

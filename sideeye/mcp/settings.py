@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.text import shown
-from sideeye.state.guards import is_system_path
+from sideeye.state.custody.guards import is_system_path
 
 _PREFIX = "SIDEEYE_MCP_"
 _CHILD_ENV_MAX = 16

@@ -12,7 +12,6 @@ import msgspec
 from mcp import types
 from mcp.server.context import ServerRequestContext
 
-from sideeye.engine import handover
 from sideeye.formats.case import read_case
 from sideeye.formats.documents import valid_unicode
 from sideeye.mcp import catalogue
@@ -24,6 +23,7 @@ from sideeye.model.refusal import Refused
 from sideeye.model.report import Report
 from sideeye.render.markdown import evidence_markdown
 from sideeye.render.text import report_text
+from sideeye.tools import handover
 
 Context = ServerRequestContext[Any]
 

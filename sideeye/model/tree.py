@@ -71,6 +71,13 @@ def is_within(path: bytes, top: bytes) -> bool:
     return not top or path == top or path.startswith(top + b"/")
 
 
+def lineage(path: bytes) -> Iterator[bytes]:
+    """`path`, then each directory above it but the state's own."""
+    while path:
+        yield path
+        path = path.rpartition(b"/")[0]
+
+
 class Tree:
     """Inodes without a name stay in the table: an open file may be linked in again."""
 

@@ -3,8 +3,8 @@
 The file is a series of frames: a 32-bit big-endian length, then a MessagePack array of records.
 Tags and field order are those of csrc/journal.h and its users.
 
-An op is written as its facts, then the events seen while it was in flight, then a `Call`. The bytes
-of each `Wrote` and `Held` follow one another in a separate data file.
+An op is written as its facts, then the events seen while it was in flight, then an `OpRecord`.
+The bytes of each `Wrote` and `Held` follow one another in a separate data file.
 """
 
 from __future__ import annotations
@@ -125,7 +125,7 @@ class Objection(_Record, tag=9):
     inode: int
 
 
-class Call(_Record, tag=10):
+class OpRecord(_Record, tag=10):
     """Each operand is a name in a directory of the state, an absolute name, or an inode alone."""
 
     kind: OpKind
@@ -251,7 +251,7 @@ class SyncFailed(_Record, tag=25):
 
 
 class Killed(_Record, tag=26):
-    """The next `Call` never ran: the run was killed in front of it."""
+    """The next `OpRecord` never ran: the run was killed in front of it."""
 
 
 class Named(_Record, tag=27):
@@ -297,8 +297,8 @@ Fact = (
 Outside = Named | Changed | Created | Removed | Moved | Bound | Leaving
 Process = Started | Executed | Leftover
 Record = (
-    Fact | Outside | Process | Hello | Ended | Failed | Waiting | Paused | Note | Objection | Call
-    | Event | Killed
+    Fact | Outside | Process | Hello | Ended | Failed | Waiting | Paused | Note | Objection
+    | OpRecord | Event | Killed
 )  # fmt: skip
 
 

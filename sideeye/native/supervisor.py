@@ -27,7 +27,7 @@ class State(Struct, frozen=True, kw_only=True):
     directories: Sequence[bytes] = ()
 
 
-class Orders(Struct, frozen=True, kw_only=True):
+class Instructions(Struct, frozen=True, kw_only=True):
     timeout_s: float
     grace_s: float
     limits: Limits
@@ -53,26 +53,26 @@ class Descriptors(Struct, frozen=True, kw_only=True):
 class Supervisor:
     """Made in the host. Its methods are for forked children, and raise OSError."""
 
-    def __init__(self, orders: Orders, descriptors: Descriptors) -> None:
+    def __init__(self, instructions: Instructions, descriptors: Descriptors) -> None:
         ffi, self._lib = _extension()
-        state, injection = orders.state, orders.injection or Injection(point=0, errno=0)
-        pauses = sorted(point for point in orders.pause_at if 0 < point <= _INT64_MAX)
+        state, injection = instructions.state, instructions.injection or Injection(point=0, errno=0)
+        pauses = sorted(point for point in instructions.pause_at if 0 < point <= _INT64_MAX)
         # C holds pointers into these, so they must live as long as the options do.
         self._buffers = {
             "pause_at": ffi.new("int64_t[]", [*pauses, 0]),
             "inodes": ffi.from_buffer("struct sideeye_inode[]", array("Q", state.inodes)),
             "directories": ffi.new("char[]", b"\0".join(state.directories)),
-            "scratch": ffi.new("char[]", os.fsencode(orders.scratch)),
+            "scratch": ffi.new("char[]", os.fsencode(instructions.scratch)),
         }
         numbers = {
-            "footprint": orders.footprint,
-            "deny_io_uring": "io_uring" in orders.deny,
-            "deny_reflink": "reflink" in orders.deny,
-            "timeout_s": orders.timeout_s,
-            "grace_s": orders.grace_s,
-            "ops_max": min(orders.limits.ops, _INT64_MAX),
-            "data_bytes_max": min(orders.limits.recorded_bytes, _INT64_MAX),
-            "kill_before": min(orders.kill_before or 0, _INT64_MAX),
+            "footprint": instructions.footprint,
+            "deny_io_uring": "io_uring" in instructions.deny,
+            "deny_reflink": "reflink" in instructions.deny,
+            "timeout_s": instructions.timeout_s,
+            "grace_s": instructions.grace_s,
+            "ops_max": min(instructions.limits.ops, _INT64_MAX),
+            "data_bytes_max": min(instructions.limits.recorded_bytes, _INT64_MAX),
+            "kill_before": min(instructions.kill_before or 0, _INT64_MAX),
             "inject_at": min(injection.point, _INT64_MAX),
             "inject_errno": injection.errno,
             "inject_lasting": injection.lasting,

@@ -12,8 +12,9 @@ import select
 import time
 from contextlib import suppress
 
+from sideeye.linux import mountinfo
+from sideeye.linux.processes import ms_until
 from sideeye.process.descendants import DEATH_WAIT_S, describe
-from sideeye.process.linux import ms_until
 
 _NAME = re.compile(r"sideeye-\d+-[0-9a-f]{8}")
 
@@ -88,21 +89,17 @@ def own_directory() -> str | None:
     try:
         with open("/proc/self/cgroup", "rb") as file:
             own = next((line[3:-1] for line in file if line.startswith(b"0::")), None)
-        with open("/proc/self/mountinfo", "rb") as file:
-            mounts = [line.split(b" ")[3:5] for line in file if b" - cgroup2 " in line]
+        with open(mountinfo.PATH, "rb") as file:
+            mounts = [mount for mount in mountinfo.parse(file) if mount.filesystem == b"cgroup2"]
     except OSError:
         return None
     if own is None or b"/.." in own:
         return None
-    for root, mount_point in reversed(mounts):
-        root = _unescaped(root).rstrip(b"/")
+    for mount in reversed(mounts):
+        root = mount.root.rstrip(b"/")
         if (own + b"/").startswith(root + b"/"):
-            return os.fsdecode(_unescaped(mount_point) + own[len(root) :]).rstrip("/")
+            return os.fsdecode(mount.point + own[len(root) :]).rstrip("/")
     return None
-
-
-def _unescaped(field: bytes) -> bytes:
-    return re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field)
 
 
 def _remove_abandoned(parent: str) -> None:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import NoReturn
 
-from sideeye.process import linux
+from sideeye.linux import libc, processes
 from sideeye.process.cgroup import Cgroup
 from sideeye.process.descendants import report_survivors
 from sideeye.process.signals import all_blocked
@@ -50,12 +50,12 @@ class _Janitor:
         self._pid: int | None = None
 
     def start(self) -> None:
-        linux.libc()
-        host = linux.open_pidfd(os.getpid())
+        libc.library()
+        host = processes.open_pidfd(os.getpid())
         try:
             # With no process to spare, the next run removes the cgroup instead.
             with suppress(OSError):
-                self._pid = linux.fork()
+                self._pid = processes.fork()
             if self._pid == 0:
                 self._watch(host)
         finally:
@@ -77,15 +77,15 @@ class _Janitor:
             if pid is not None:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
-                linux.reap(pid)
+                processes.reap(pid)
 
     def _watch(self, host: int) -> NoReturn:
         """Every signal stays blocked."""
         try:
             os.setsid()
-            linux.set_process_name(b"run-janitor")
-            linux.close_all_but(host, self._cgroup.lock_fd)
-            linux.wait_readable([host])
+            processes.set_process_name(b"run-janitor")
+            processes.close_all_but(host, self._cgroup.lock_fd)
+            processes.wait_readable([host])
             if self._cgroup.remove():
                 os.closerange(0, 3)  # Whoever reads the host's output need not wait with us.
                 self._cgroup.remove(wait_s=None)

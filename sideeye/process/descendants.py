@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 
+from sideeye.linux.processes import send_signal, wait_readable
 from sideeye.model.refusal import Reason, refuse
 from sideeye.model.text import listed, shown
-from sideeye.process.linux import send_signal, wait_readable
 from sideeye.process.signals import Stopped
 
 DEATH_WAIT_S = 5.0

@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from sideeye.linux.processes import ms_until
 from sideeye.model.command import Launch, Outcome
 from sideeye.model.options import Limits
 from sideeye.process import signals
 from sideeye.process.descendants import Reaper, report_survivors
 from sideeye.process.guardian import SERVER_SIGNALS
-from sideeye.process.linux import ms_until
 from sideeye.process.output import Capture
 from sideeye.process.program import call_function, locate, unstartable
 

@@ -21,7 +21,8 @@ from typing import Any, NoReturn
 
 from msgspec import Struct
 
-from sideeye.process import linux, signals
+from sideeye.linux import processes
+from sideeye.process import signals
 from sideeye.process.channel import Channel, Failure
 from sideeye.process.containment import join_run
 from sideeye.process.descendants import Reaper
@@ -45,7 +46,7 @@ def guard(host: int, control: Channel, requests: Channel, start: Callable[[], Ha
         # The host's garbage is the host's to finalise: it may remove files or flush buffers.
         gc.freeze()
         os.setsid()
-        linux.become_subreaper()
+        processes.become_subreaper()
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         guardian = os.getpid()
         server = os.fork()
@@ -53,8 +54,8 @@ def guard(host: int, control: Channel, requests: Channel, start: Callable[[], Ha
             os.close(host)
             control.close()
             _serve(guardian, requests, start)
-        linux.set_process_name(b"run-guardian")
-        linux.close_all_but(host, control.fd)
+        processes.set_process_name(b"run-guardian")
+        processes.close_all_but(host, control.fd)
         control.send(_outlive(server, host, control))
     except Exception as error:
         requests.send(Failure(error))
@@ -68,7 +69,7 @@ def _outlive(server: int, host: int, control: Channel) -> Farewell:
     with reaper.listening():
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         while reaper.reap() and reaper.status is None:
-            if linux.wait_readable([host, control.fd, reaper.fd]) != [reaper.fd]:
+            if processes.wait_readable([host, control.fd, reaper.fd]) != [reaper.fd]:
                 break
         _, survivors = reaper.kill_all()
     return Farewell(reaper.status, survivors)
@@ -92,13 +93,13 @@ def _serve(guardian: int, requests: Channel, start: Callable[[], Handler]) -> No
 
 def _become_server(guardian: int) -> None:
     join_run()
-    linux.become_subreaper()
+    processes.become_subreaper()
     signals.reset_in_child()
     signals.ignore_as_python_does()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.signal(PARENT_DIED, _die_with_descendants)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, SERVER_SIGNALS)
-    linux.signal_on_parent_death(PARENT_DIED)
+    processes.signal_on_parent_death(PARENT_DIED)
     if os.getppid() != guardian:
         os._exit(1)
 

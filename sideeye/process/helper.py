@@ -10,8 +10,9 @@ from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from sideeye.linux import libc, processes
 from sideeye.model.refusal import Reason, Refused, refuse
-from sideeye.process import linux, signals
+from sideeye.process import signals
 from sideeye.process.channel import Channel, Failure
 from sideeye.process.descendants import DEATH_WAIT_S, report_survivors
 from sideeye.process.guardian import Farewell, Handler, guard
@@ -35,7 +36,7 @@ class Helper:
         self._descriptors = ExitStack()
 
     def __enter__(self) -> Helper:
-        linux.libc()
+        libc.library()
         original = signals.original()
         try:
             with signals.all_blocked():
@@ -80,17 +81,17 @@ class Helper:
 
     def _fork(self, original: signals.SignalState) -> None:
         with ExitStack() as theirs:
-            host = linux.open_pidfd(os.getpid())
+            host = processes.open_pidfd(os.getpid())
             theirs.callback(os.close, host)
             self._control, control = self._connect(theirs)
             self._requests, requests = self._connect(theirs)
-            pid = linux.fork()
+            pid = processes.fork()
             if pid == 0:
                 signals.remember_original(original)
                 self._descriptors.close()
                 guard(host, control, requests, self._start)
         # Closing the child's ends has freed descriptors, so this one is to be had.
-        self._pidfd = linux.open_pidfd(pid)
+        self._pidfd = processes.open_pidfd(pid)
         self._descriptors.callback(os.close, self._pidfd)
         self._guardian = pid
 
@@ -111,9 +112,9 @@ class Helper:
     def _await_end(self) -> list[str]:
         """Safe to call again after an interrupt. Returns the processes that would not die."""
         if self._guardian is not None:
-            if not linux.wait_readable([self._pidfd], self._deadline):
+            if not processes.wait_readable([self._pidfd], self._deadline):
                 with suppress(ProcessLookupError):
-                    linux.send_signal(self._pidfd, signal.SIGKILL)
+                    processes.send_signal(self._pidfd, signal.SIGKILL)
             self._control.fill(block=False)
             if not self._control.has_message:
                 self._await_server()
@@ -122,7 +123,7 @@ class Helper:
                 if self._control.has_message:
                     self._farewell = self._control.receive()
                 guardian, self._guardian = self._guardian, None
-                linux.reap(guardian)
+                processes.reap(guardian)
             self._descriptors.close()
         return self._farewell.survivors if self._farewell else []
 
@@ -130,7 +131,7 @@ class Helper:
         """The guardian was killed, so the server clears up. Its socket closes when it has."""
         poller = select.poll()
         poller.register(self._requests.fd, select.POLLHUP)
-        poller.poll(linux.ms_until(self._deadline))
+        poller.poll(processes.ms_until(self._deadline))
 
     def _death(self) -> Refused:
         stop_all([self], None)

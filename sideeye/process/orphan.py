@@ -7,8 +7,8 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from sideeye.linux.processes import signal_on_parent_death
 from sideeye.model.refusal import Reason, Refused, refuse
-from sideeye.process.linux import signal_on_parent_death
 
 PARENT_DIED = signal.SIGRTMAX - 1
 """A signal that nobody else sends."""

@@ -8,7 +8,7 @@ from sideeye.model.recording import Recording
 from sideeye.model.refusal import Reason, Refusal, Refused
 from sideeye.model.text import listed
 from sideeye.record.notes import suspect
-from sideeye.state.site import Site
+from sideeye.state.site.site import Site
 
 
 class Unaccounted(Refused):

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from sideeye.model.content import Source
 from sideeye.state.failures import unstorable
 from sideeye.state.handles import fresh_name
-from sideeye.state.store import Store
+from sideeye.state.store.store import Store
 
 
 class Data:

@@ -8,7 +8,7 @@ from sideeye.model.command import Footprint, Launch
 from sideeye.model.content import BytesSource
 from sideeye.model.options import Limits
 from sideeye.model.tree import Tree
-from sideeye.native.supervisor import Orders, open_memory_file
+from sideeye.native.supervisor import Instructions, open_memory_file
 from sideeye.process.program import unstartable
 from sideeye.record.session import GRACE_S, Session
 from sideeye.record.transcript import Transcript
@@ -19,13 +19,13 @@ _ANYTHING = b"/"
 
 def footprint(launch: Launch, *, timeout_s: float, limits: Limits) -> Footprint:
     """Devices, /proc, /sys, __pycache__, the file in SIDEEYE_OUTPUT and the state do not count."""
-    orders = Orders(timeout_s=timeout_s, grace_s=GRACE_S, limits=limits, footprint=True)
+    instructions = Instructions(timeout_s=timeout_s, grace_s=GRACE_S, limits=limits, footprint=True)
     # The supervisor is told of no state, so it records no op and no data.
     transcript = Transcript(launch, Tree.from_files({}), BytesSource(b""), output_bytes=0)
     with (
         open(_memory_file(launch), "rb", buffering=0) as journal,
         open(os.devnull, "wb", buffering=0) as no_data,
-        Session(launch, orders, journal.fileno(), no_data.fileno()) as session,
+        Session(launch, instructions, journal.fileno(), no_data.fileno()) as session,
     ):
         for batch in session.batches():
             transcript.take(batch)

@@ -26,7 +26,7 @@ class Namespace:
         return self.names
 
     def path(self, directory: InodeId, name: bytes, inode: InodeId) -> bytes:
-        """The path of one operand of a `Call`."""
+        """The path of one operand of a `OpRecord`."""
         if directory >= 0:
             parent = self.path_of(directory)
             return parent if name == b"." else join(parent, name)

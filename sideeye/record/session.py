@@ -9,11 +9,12 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 
+from sideeye.linux import processes
 from sideeye.model.command import Launch, Outcome
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.native.journal import Decoder, Ended, Ending, Record
-from sideeye.native.supervisor import Descriptors, Orders, Supervisor
-from sideeye.process import linux, signals
+from sideeye.native.supervisor import Descriptors, Instructions, Supervisor
+from sideeye.process import signals
 from sideeye.process.output import Capture
 from sideeye.process.program import locate, unstartable
 from sideeye.record.refusals import filter_forbidden, supervisor_died
@@ -33,9 +34,14 @@ class Session:
     """
 
     def __init__(
-        self, launch: Launch, orders: Orders, journal_fd: int, data_fd: int, witness_fd: int = -1
+        self,
+        launch: Launch,
+        instructions: Instructions,
+        journal_fd: int,
+        data_fd: int,
+        witness_fd: int = -1,
     ) -> None:
-        self._launch, self._orders = launch, orders
+        self._launch, self._instructions = launch, instructions
         self._journal_fd, self._data_fd, self._witness_fd = journal_fd, data_fd, witness_fd
         self._resources = ExitStack()
         self._pid: int | None = None
@@ -92,7 +98,7 @@ class Session:
                     raise filter_forbidden(error)
                 raise unstartable(self._launch, error)
         if ended is None:
-            raise supervisor_died(self._launch.role, self._status, self._orders.scratch)
+            raise supervisor_died(self._launch.role, self._status, self._instructions.scratch)
         if ended.wait_status < 0:
             raise refuse(
                 Reason.CHILD_WAIT_FAILED,
@@ -120,7 +126,7 @@ class Session:
         return fds
 
     def _start(self, executable: str | None, signal_state: signals.SignalState) -> None:
-        bytes_max = self._orders.limits.output_bytes
+        bytes_max = self._instructions.limits.output_bytes
         self._stdout = self._resources.enter_context(Capture(bytes_max, keep_end=False))
         self._stderr = self._resources.enter_context(Capture(bytes_max, keep_end=True))
         output_fd, stdout_fd = self._pipe()
@@ -146,12 +152,12 @@ class Session:
             stderr_fd=self._stderr.write_fd,
             failure_fd=failure_fd,
         )
-        supervisor = Supervisor(self._orders, descriptors)
+        supervisor = Supervisor(self._instructions, descriptors)
         # Opened first, so that a system without pidfds is refused before anything is forked.
-        os.close(linux.open_pidfd(os.getpid()))
+        os.close(processes.open_pidfd(os.getpid()))
         self._started_s = time.monotonic()
         pid = fork_supervisor(supervisor, descriptors, child)
-        self._pidfd = linux.open_pidfd(pid)
+        self._pidfd = processes.open_pidfd(pid)
         self._resources.callback(os.close, self._pidfd)
         self._pid = pid
 
@@ -160,7 +166,7 @@ class Session:
         poller = select.poll()
         for fd in (self._pidfd, self._doorbell_fd, self._stdout.fd, self._stderr.fd):
             poller.register(fd, select.POLLIN)
-        while ready := dict(poller.poll(linux.ms_until(deadline))):
+        while ready := dict(poller.poll(processes.ms_until(deadline))):
             for capture in (self._stdout, self._stderr):
                 if capture.fd in ready:
                     capture.drain()
@@ -185,7 +191,7 @@ class Session:
     def _signal(self, number: int) -> None:
         if self._pid is not None:
             with suppress(ProcessLookupError):
-                linux.send_signal(self._pidfd, number)
+                processes.send_signal(self._pidfd, number)
 
     def _finish(self) -> None:
         for number in (signal.SIGTERM, signal.SIGKILL):

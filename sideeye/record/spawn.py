@@ -12,9 +12,10 @@ from typing import NoReturn
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
+from sideeye.linux import processes
 from sideeye.model.command import Launch
 from sideeye.native.supervisor import Descriptors, Supervisor
-from sideeye.process import linux, signals
+from sideeye.process import signals
 from sideeye.process.containment import join_run
 from sideeye.process.program import call_function
 
@@ -36,7 +37,7 @@ class Child(Struct, frozen=True, kw_only=True):
 def fork_supervisor(supervisor: Supervisor, descriptors: Descriptors, child: Child) -> int:
     """Call with all signals blocked. The supervisor's exit status is 0 or an errno."""
     host = os.getpid()
-    pid = linux.fork()
+    pid = processes.fork()
     if pid:
         return pid
     status = errno.ENOTRECOVERABLE
@@ -46,10 +47,10 @@ def fork_supervisor(supervisor: Supervisor, descriptors: Descriptors, child: Chi
         supervisor.become(host)
         join_run()
         wait_fd, release_fd = os.pipe()
-        command = linux.fork()
+        command = processes.fork()
         if command == 0:
             _become_command(supervisor, child, wait_fd, (release_fd, *astuple(descriptors)))
-        linux.close_all_but(release_fd, *astuple(descriptors))
+        processes.close_all_but(release_fd, *astuple(descriptors))
         supervisor.supervise(command, release_fd)
         status = 0
     except OSError as error:
@@ -82,7 +83,7 @@ def _become_command(
         step = _START_STEP
         if child.executable is None or callable(launch.program):
             call_function(launch)
-        linux.close_all_but(child.failure_fd)
+        processes.close_all_but(child.failure_fd)
         os.execve(child.executable, launch.program, launch.env)
     except OSError as error:
         with suppress(OSError):

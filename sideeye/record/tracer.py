@@ -14,24 +14,24 @@ from array import array
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
+from sideeye.linux.libc import file_clock_ns
 from sideeye.model.command import Launch, Outcome
 from sideeye.model.options import Limits
 from sideeye.model.recording import Injection, Recording
 from sideeye.model.refusal import Refused
 from sideeye.model.tree import ROOT, InodeId, Kind, Tree, join
 from sideeye.native.journal import Ending, Paused, Waiting
-from sideeye.native.supervisor import Orders, State
+from sideeye.native.supervisor import Instructions, State
 from sideeye.record import refusals
 from sideeye.record.accounting import unaccounted
 from sideeye.record.data import run_files
-from sideeye.record.inotify import witness_for
 from sideeye.record.outside import OnArrival
 from sideeye.record.session import GRACE_S, JournalReader, Session
 from sideeye.record.transcript import Handlers, Transcript
-from sideeye.state.libc import file_clock_ns
-from sideeye.state.scan import scan_entry
-from sideeye.state.site import Site
-from sideeye.state.store import Store
+from sideeye.record.witness_instance import witness_for
+from sideeye.state.site.scan import scan_entry
+from sideeye.state.site.site import Site
+from sideeye.state.store.store import Store
 
 OnPause = Callable[[int, int, int, bytes], None]
 
@@ -56,7 +56,7 @@ def record(
     `on_arrival` is told of each thing that existed outside before the run and was moved in, even
     when the run is then refused or interrupted.
     """
-    orders = Orders(
+    instructions = Instructions(
         timeout_s=timeout_s,
         grace_s=GRACE_S,
         limits=limits,
@@ -81,7 +81,7 @@ def record(
         transcript = fresh_transcript()
         transcript.outside.read = lambda path: scan_entry(path, store, limits)
         try:
-            with Session(launch, orders, journal_fd, data.fd, witness_fd) as session:
+            with Session(launch, instructions, journal_fd, data.fd, witness_fd) as session:
                 _follow(session, transcript, on_pause)
                 if transcript.refusal is not None:
                     raise transcript.refusal

@@ -14,7 +14,7 @@ from sideeye.model.refusal import Refused
 from sideeye.model.text import shown
 from sideeye.model.tree import Tree
 from sideeye.native import journal
-from sideeye.native.journal import NO_ID, Call, Ended, Record
+from sideeye.native.journal import NO_ID, Ended, OpRecord, Record
 from sideeye.record import notes, refusals
 from sideeye.record.effects import Translator
 from sideeye.record.namespace import Namespace
@@ -81,7 +81,7 @@ class Transcript:
             **dict.fromkeys(get_args(journal.Process), self.processes.take),
             journal.Wrote: self._take_write,
             journal.Event: self.witness.take,
-            journal.Call: self._take_call,
+            journal.OpRecord: self._take_call,
             journal.Note: self._take_note,
             journal.Objection: self._take_objection,
             journal.Failed: self._take_failure,
@@ -96,7 +96,7 @@ class Transcript:
         if (effect := self._translator.effect(fact)) is not None:
             self._effects.append(effect)
 
-    def _take_call(self, call: Call) -> None:
+    def _take_call(self, call: OpRecord) -> None:
         namespace, effects, closes = self.namespace, self._effects, self.witness.closes
         path = namespace.path(call.directory, call.name, call.inode)
         new_path = None
@@ -136,7 +136,7 @@ class Transcript:
         if new_path is not None and not call.errno:
             self._note_arrival(call)
 
-    def _note_arrival(self, call: Call) -> None:
+    def _note_arrival(self, call: OpRecord) -> None:
         ends = [(call.directory, call.name), (call.new_directory, call.new_name)]
         if call.kind is OpKind.EXCHANGE:
             ends.sort()

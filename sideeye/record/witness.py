@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+from sideeye.linux import inotify
 from sideeye.model.effects import Close
 from sideeye.model.op import OpKind
 from sideeye.model.tree import InodeId, Kind, Tree, join
-from sideeye.native.journal import Call, Event
+from sideeye.native.journal import Event, OpRecord
 from sideeye.record.namespace import Namespace
 
-_IN_MODIFY = 0x2
-_IN_CLOSE_WRITE = 0x8
 _MODIFYING = frozenset({OpKind.OPEN, OpKind.WRITE, OpKind.TRUNCATE, OpKind.FALLOCATE, OpKind.UTIME})
 
 
@@ -27,15 +26,15 @@ class Witness:
         else:
             self._judge(event, None, self._namespace.names)
 
-    def settle(self, call: Call, before: Tree) -> None:
+    def settle(self, call: OpRecord, before: Tree) -> None:
         """The op has been applied. Judge what was seen while it was in flight."""
         for event in self._in_flight:
             self._judge(event, call, before)
         self._in_flight.clear()
 
-    def _judge(self, event: Event, call: Call | None, before: Tree) -> None:
+    def _judge(self, event: Event, call: OpRecord | None, before: Tree) -> None:
         entry = event.directory, event.name
-        if event.mask not in (_IN_MODIFY, _IN_CLOSE_WRITE):
+        if event.mask not in (inotify.MODIFY, inotify.CLOSE_WRITE):
             named = (
                 ((call.directory, call.name), (call.new_directory, call.new_name)) if call else ()
             )
@@ -48,12 +47,12 @@ class Witness:
         # No such file: it is a FIFO, or has been unlinked, or its creation was unaccounted.
         if inode is None:
             return
-        if event.mask == _IN_CLOSE_WRITE:
+        if event.mask == inotify.CLOSE_WRITE:
             self.closes.append(Close(inode))
         elif call is None or not self._modifies(call, event, inode):
             self._accuse(event)
 
-    def _modifies(self, call: Call, event: Event, inode: InodeId) -> bool:
+    def _modifies(self, call: OpRecord, event: Event, inode: InodeId) -> bool:
         # Truncating an unlinked file is reported under its old name, whoever has that now.
         return call.kind in _MODIFYING and (
             call.inode == inode

@@ -9,10 +9,11 @@ from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import BinaryIO
 
+from sideeye.linux import libc
+from sideeye.linux.descriptor import Descriptor
 from sideeye.model.define import AnyPath
 from sideeye.model.tree import Kind, Tree
-from sideeye.state import libc
-from sideeye.state.handles import LISTABLE, Cursor, Descriptor, fresh_name, reopen
+from sideeye.state.handles import LISTABLE, Cursor, fresh_name, reopen
 
 TEMPORARY_PREFIX = ".sideeye-partial-"
 _SEPARATE_SYNCS_MAX = 64

@@ -12,32 +12,11 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from sideeye.linux.descriptor import Descriptor
+
 HANDLE = os.O_PATH | os.O_NOFOLLOW
 DIRECTORY_HANDLE = HANDLE | os.O_DIRECTORY
 LISTABLE = os.O_RDONLY | os.O_DIRECTORY
-
-
-class Descriptor:
-    """A file descriptor that stays open as long as anything refers to it."""
-
-    fd = -1
-
-    def __init__(self, fd: int) -> None:
-        self.fd = fd
-
-    def close(self) -> None:
-        fd, self.fd = self.fd, -1
-        if fd >= 0:
-            os.close(fd)
-
-    def __enter__(self) -> int:
-        return self.fd
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def __del__(self) -> None:
-        self.close()
 
 
 class OtherDevice(OSError):

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 import select
 
+from sideeye.linux import mountinfo
+from sideeye.linux.descriptor import Descriptor
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.text import listed, shown
-from sideeye.state.handles import Descriptor
-
-MOUNT_TABLE = "/proc/self/mountinfo"
 
 
 class Mounts:
@@ -34,21 +32,21 @@ class Mounts:
     def _read(self) -> None:
         self._reader_pid = 0
         try:
-            self._table = Descriptor(os.open(MOUNT_TABLE, os.O_RDONLY))
+            self._table = Descriptor(os.open(mountinfo.PATH, os.O_RDONLY))
             with open(self._table.fd, "rb", closefd=False) as file:
-                mounts = [tuple(map(_unescaped, line.split(b" ")[3:5])) for line in file]
+                mounts = mountinfo.parse(file)
         except OSError as error:
             raise refuse(
                 Reason.STATE_UNSNAPSHOTABLE,
-                f"cannot read {shown(MOUNT_TABLE)} ({error.strerror}), so a mount inside the "
+                f"cannot read {shown(mountinfo.PATH)} ({error.strerror}), so a mount inside the "
                 "state could go unseen",
                 "run sideeye where /proc is mounted and readable",
             ) from error
         self._poller = select.poll()
         self._poller.register(self._table.fd, select.POLLPRI)
-        views = [self._directory, *(point for root, point in mounts if self._is_view(root, point))]
+        views = [self._directory, *(m.point for m in mounts if self._is_view(m.root, m.point))]
         prefixes = tuple(view + b"/" for view in views)
-        self._inside = sorted({point for _, point in mounts if point.startswith(prefixes)})
+        self._inside = sorted({m.point for m in mounts if m.point.startswith(prefixes)})
         self._reader_pid = os.getpid()
 
     def _is_view(self, root: bytes, point: bytes) -> bool:
@@ -66,9 +64,3 @@ def mounted_inside(paths: list[bytes]) -> Refused:
         f"a mount or subvolume lies inside the state, at {listed(paths)}; it was left untouched",
         "unmount it or move it out of the state, or choose a state directory that holds no mount",
     )
-
-
-def _unescaped(field: bytes) -> bytes:
-    if b"\\" not in field:
-        return field
-    return re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), field)

@@ -9,13 +9,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 
+from sideeye.linux.descriptor import Descriptor
 from sideeye.model.content import BLOCK_SIZE
 from sideeye.model.tree import Kind, Xattrs, join
 from sideeye.state.handles import (
     DIRECTORY_HANDLE,
     HANDLE,
     LISTABLE,
-    Descriptor,
     OtherDevice,
     by_fd,
     loosened,

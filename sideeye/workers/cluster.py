@@ -19,9 +19,9 @@ from sideeye.model.options import Limits
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.text import shown
 from sideeye.process.orphan import is_orphaned
-from sideeye.state.store import Store
+from sideeye.state.store.store import Store
 from sideeye.workers.batch import Batch, Done
-from sideeye.workers.dask_link import ROSTER_AGE_S, Call, DaskLink
+from sideeye.workers.dask_link import ROSTER_AGE_S, DaskLink, Request
 from sideeye.workers.dispatch import Item, Pool, Result
 from sideeye.workers.remote import Settings
 from sideeye.workers.worker import Worker
@@ -75,7 +75,7 @@ class _ClusterCrew:
         self._admitted: dict[str, int] = {}
         self._rejected: dict[str, str] = {}
         self._trials: list[tuple[Any, list[Any]]] = []
-        self._out: dict[int, Call] = {}
+        self._out: dict[int, Request] = {}
         self._finished: SimpleQueue[int] = SimpleQueue()
         self._has_begun = False
         self._losses = 0
@@ -136,11 +136,11 @@ class _ClusterCrew:
         self._admitted.update((address, roster[address]) for address in passing)
         self._workers_most = max(self._workers_most, len(self._admitted))
 
-    def _try_on(self, addresses: list[str], item: Any) -> list[Call]:
+    def _try_on(self, addresses: list[str], item: Any) -> list[Request]:
         payload = pickle.dumps(Batch([item]))
         return [self._link.call(address, "on_each", payload) for address in addresses]
 
-    def _passing(self, calls: list[Call], expected: list[Any] | None) -> list[str]:
+    def _passing(self, calls: list[Request], expected: list[Any] | None) -> list[str]:
         """A worker that was there at the start and cannot be used is the user's to hear of."""
         for call in calls:
             try:
@@ -159,12 +159,12 @@ class _ClusterCrew:
     def _is_among(self, result: Any, expected: list[Any]) -> bool:
         return any(self._agree(result, other) for other in expected)
 
-    def _results(self, call: Call) -> list[Any] | None:
+    def _results(self, call: Request) -> list[Any] | None:
         reply = self._reply(call)
         with call.naming_the_worker():
             return None if reply is None else [done.only_result() for done in reply]
 
-    def _reply(self, call: Call) -> list[Done] | None:
+    def _reply(self, call: Request) -> list[Done] | None:
         reply = self._link.reply(call)
         if reply is None:
             self._lose(call.address)

@@ -24,7 +24,7 @@ ROSTER_AGE_S = 0.5
 _CLOSE_WAIT_S = 10.0
 
 
-class Call(Struct, frozen=True):
+class Request(Struct, frozen=True):
     address: str
     future: Any
 
@@ -85,7 +85,7 @@ class DaskLink:
             self._roster_expires = time.monotonic() + ROSTER_AGE_S
         return self._roster
 
-    def start(self, address: str, settings: bytes, blob: bytes) -> Call | None:
+    def start(self, address: str, settings: bytes, blob: bytes) -> Request | None:
         """Send the blob, once. None if the worker has just left."""
         with self._talking():
             try:
@@ -98,14 +98,14 @@ class DaskLink:
         # As bytes, since Dask may take a string that is a key for the value under it.
         return self.call(address, "start", settings, lease, lease.key.encode())
 
-    def call(self, address: str, action: str, *arguments: object) -> Call:
+    def call(self, address: str, action: str, *arguments: object) -> Request:
         with self._talking():
             future = self._client.submit(
                 self._answer, action, self._token, *arguments, workers=[address], pure=False
             )
-        return Call(address, future)
+        return Request(address, future)
 
-    def reply(self, call: Call) -> list[Done] | None:
+    def reply(self, call: Request) -> list[Done] | None:
         """Wait for it. None if the worker has left, or has been restarted."""
         data = self._wait(call)
         with call.naming_the_worker():
@@ -117,7 +117,7 @@ class DaskLink:
                 raise reply.error()
         return reply
 
-    def _wait(self, call: Call) -> bytes | str | None:
+    def _wait(self, call: Request) -> bytes | str | None:
         from distributed import KilledWorker
 
         timeout_s = ROSTER_AGE_S

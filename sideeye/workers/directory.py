@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from sideeye.state.failures import unstorable
 from sideeye.state.handles import fresh_name
-from sideeye.state.removal import remove_path
+from sideeye.state.site.removal import remove_path
 
 
 @contextmanager

@@ -12,9 +12,9 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from sideeye.linux import libc
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.text import shown
-from sideeye.process import linux
 from sideeye.process.helper import Helper
 from sideeye.process.orphan import is_orphaned
 
@@ -59,12 +59,12 @@ def enter_mount_namespace() -> None:
     with _refusing("a private mount namespace", _HOW_TO_ALLOW):
         _unshare(_CLONE_NEWNS)
         # Mounts made here must not spread to the host. The host's (autofs) may still arrive.
-        linux.call("mount", None, b"/", None, _MS_REC | _MS_SLAVE, None)
+        libc.call("mount", None, b"/", None, _MS_REC | _MS_SLAVE, None)
 
 
 def bind(source: str, target: str) -> None:
     with _refusing(f"a private mount on {shown(target)}", "make it a directory that you can enter"):
-        linux.call("mount", os.fsencode(source), os.fsencode(target), None, _MS_BIND, None)
+        libc.call("mount", os.fsencode(source), os.fsencode(target), None, _MS_BIND, None)
 
 
 def make_privately(path: str) -> None:
@@ -83,7 +83,7 @@ def make_privately(path: str) -> None:
         covered = os.open(ancestor, os.O_RDONLY | os.O_DIRECTORY)
         try:
             options = b"mode=%o" % stat.S_IMODE(os.fstat(covered).st_mode)
-            linux.call("mount", b"tmpfs", os.fsencode(ancestor), b"tmpfs", 0, options)
+            libc.call("mount", b"tmpfs", os.fsencode(ancestor), b"tmpfs", 0, options)
             for name in os.listdir(covered):
                 with suppress(FileNotFoundError):
                     _show_again(f"/proc/self/fd/{covered}/{name}", os.path.join(ancestor, name))
@@ -122,17 +122,17 @@ def _refusing(wanted: str, next_step: str) -> Iterator[None]:
 
 def _unshare(flag: int) -> None:
     try:
-        linux.call("unshare", flag)
+        libc.call("unshare", flag)
     except PermissionError:
         if os.geteuid() == 0:
             raise
         _enter_user_namespace()
-        linux.call("unshare", flag)
+        libc.call("unshare", flag)
 
 
 def _enter_user_namespace() -> None:
     uid, gid = os.geteuid(), os.getegid()
-    linux.call("unshare", _CLONE_NEWUSER)
+    libc.call("unshare", _CLONE_NEWUSER)
     maps = {"setgroups": "deny", "uid_map": f"{uid} {uid} 1", "gid_map": f"{gid} {gid} 1"}
     for name, text in maps.items():
         with open(f"/proc/self/{name}", "w") as file:
@@ -141,7 +141,7 @@ def _enter_user_namespace() -> None:
     # would keep them, and could read files whose mode forbids it.
     kept = 1 << _CAP_SYS_ADMIN | 1 << _CAP_NET_ADMIN
     header = struct.pack("Ii", _CAPABILITY_VERSION_3, 0)
-    linux.call("capset", header, struct.pack("6I", kept, kept, 0, 0, 0, 0))
+    libc.call("capset", header, struct.pack("6I", kept, kept, 0, 0, 0, 0))
 
 
 def _show_again(source: str, target: str) -> None:
@@ -153,4 +153,4 @@ def _show_again(source: str, target: str) -> None:
         os.mkdir(target)
     else:
         os.mknod(target)
-    linux.call("mount", os.fsencode(source), os.fsencode(target), None, _MS_BIND | _MS_REC, None)
+    libc.call("mount", os.fsencode(source), os.fsencode(target), None, _MS_BIND | _MS_REC, None)

@@ -22,7 +22,7 @@ from sideeye.model.refusal import Reason, refuse
 from sideeye.model.text import shown
 from sideeye.process.channel import Failure
 from sideeye.process.helper import Helper
-from sideeye.state.store import Store
+from sideeye.state.store.store import Store
 from sideeye.workers.batch import Batch
 from sideeye.workers.pool import call_each, forked_workers
 from sideeye.workers.worker import Worker

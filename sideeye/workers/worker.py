@@ -13,8 +13,8 @@ from sideeye.model.command import Footprint, Launch, Outcome
 from sideeye.model.options import Limits
 from sideeye.model.tree import Tree
 from sideeye.state.failures import unstorable
-from sideeye.state.site import Site
-from sideeye.state.store import Store
+from sideeye.state.site.site import Site
+from sideeye.state.store.store import Store
 from sideeye.workers import namespaces
 from sideeye.workers.directory import private_directory
 from sideeye.workers.output_file import OutputFile

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from sideeye.faults.power_loss.exploration import PowerLoss
 from sideeye.faults.power_loss.space import Space
 from sideeye.model.define import Filesystem
-from sideeye.state.store import Store
+from sideeye.state.store.store import Store
 from spike.kernel.disk import FILESYSTEMS, Disk, enter_private_mounts
 from spike.kernel.litmus import LITMUS
 from spike.kernel.membership import allows, picture, sketch

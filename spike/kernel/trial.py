@@ -13,9 +13,9 @@ from sideeye.model.recording import Recording
 from sideeye.model.tree import Tree
 from sideeye.record.accounting import account
 from sideeye.record.tracer import record
-from sideeye.state.scan import scan
-from sideeye.state.site import Site
-from sideeye.state.store import Store
+from sideeye.state.site.scan import scan
+from sideeye.state.site.site import Site
+from sideeye.state.store.store import Store
 from spike.kernel.disk import Disk
 from spike.kernel.steps import Program, run
 

@@ -5,9 +5,9 @@ import subprocess
 import pytest
 
 import sideeye
-from sideeye.engine.handover import bundle
 from sideeye.model.landmark import prefix_hash
 from sideeye.model.op import Op, OpKind
+from sideeye.tools.handover import bundle
 from tests.engine.project import BY_RENAME, IN_PLACE, OLD_OR_NEW, Project, outcome, shell
 
 

@@ -10,7 +10,7 @@ from sideeye.faults.power_loss.bits import members
 from sideeye.faults.power_loss.enumeration import Enumeration
 from sideeye.faults.power_loss.exploration import PowerLoss
 from sideeye.faults.power_loss.space import Space
-from sideeye.faults.power_loss.units import Order
+from sideeye.faults.power_loss.units import Barrier
 from sideeye.model.tree import Kind
 from sideeye.model.world import WorldId
 from spike.kernel.litmus import MODELS
@@ -39,7 +39,7 @@ def is_legal(space, survivors):
 
     def holds(number):
         unit = units[number]
-        return all(map(holds, unit.needs)) if isinstance(unit, Order) else number in kept
+        return all(map(holds, unit.needs)) if isinstance(unit, Barrier) else number in kept
 
     return (
         all(map(holds, forced))

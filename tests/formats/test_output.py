@@ -4,7 +4,7 @@ import stat
 import pytest
 
 from sideeye.formats.case import dump_case
-from sideeye.formats.output import claim_output, output_file, write_output
+from sideeye.formats.output import output_file, reserve_output, write_output
 from sideeye.formats.report import dump
 from sideeye.model.refusal import Reason
 from sideeye.model.report import Verdict, blank_report
@@ -44,7 +44,7 @@ def path(tmp_path):
 def test_an_earlier_output_or_an_empty_file_is_removed_at_the_start(path, kind):
     for earlier in (OUTPUTS[kind], b""):
         path.write_bytes(earlier)
-        claim_output(path, kind)
+        reserve_output(path, kind)
         assert not path.exists()
 
 
@@ -53,7 +53,7 @@ def test_any_other_file_is_left_byte_for_byte(path, kind):
     others = [data for name, data in (OUTPUTS | OTHER_FILES).items() if name != kind]
     for data in others:
         path.write_bytes(data)
-        assert refusal_of(claim_output, path, kind).reason is Reason.DEFINE_INVALID
+        assert refusal_of(reserve_output, path, kind).reason is Reason.DEFINE_INVALID
         assert path.read_bytes() == data
 
 
@@ -72,14 +72,14 @@ def test_links_directories_and_special_files_are_left(tmp_path, path, make, what
     report.write_bytes(OUTPUTS["json"])
     make(report, path)
     inode = path.lstat().st_ino
-    assert what in refusal_of(claim_output, path, "json").message
+    assert what in refusal_of(reserve_output, path, "json").message
     assert what in refusal_of(write_output, path, b"new").message
     assert path.lstat().st_ino == inode
     assert report.read_bytes() == OUTPUTS["json"]
 
 
 def test_a_missing_directory_is_refused_before_the_run(tmp_path):
-    refusal = refusal_of(claim_output, tmp_path / "absent" / "out", "json")
+    refusal = refusal_of(reserve_output, tmp_path / "absent" / "out", "json")
     assert refusal.reason is Reason.ENVIRONMENT
     assert "No such file" in refusal.message
 
@@ -89,7 +89,7 @@ def test_output_is_a_new_file_that_follows_the_umask(tmp_path, monkeypatch, writ
     monkeypatch.chdir(tmp_path)
     umask = os.umask(0o027)
     try:
-        claim_output("out", "json")
+        reserve_output("out", "json")
         write("out", OUTPUTS["json"])
     finally:
         os.umask(umask)
@@ -100,7 +100,7 @@ def test_output_is_a_new_file_that_follows_the_umask(tmp_path, monkeypatch, writ
 
 @pytest.mark.parametrize("write", [write_output, streamed])
 def test_a_file_that_appeared_after_the_claim_is_left(tmp_path, path, write):
-    claim_output(path, "json")
+    reserve_output(path, "json")
     path.write_bytes(b"mine")
     assert refusal_of(write, path, b"new").reason is Reason.DEFINE_INVALID
     assert path.read_bytes() == b"mine"

@@ -5,7 +5,7 @@ from typing import get_args
 import pytest
 from msgspec.structs import replace
 
-from sideeye.formats.output import claim_output
+from sideeye.formats.output import reserve_output
 from sideeye.formats.recording import SavedRecordings, open_recordings, write_recordings
 from sideeye.formats.saved import open_saved
 from sideeye.model import effects
@@ -195,6 +195,6 @@ def test_a_recording_past_a_limit_is_refused(path, name):
 
 def test_a_recording_is_no_bundle(path):
     assert '"recording"' in refusal_of(open_saved(path, LIMITS).__enter__).message
-    refusal_of(claim_output, path, "bundle")
-    claim_output(path, "recording")
+    refusal_of(reserve_output, path, "bundle")
+    reserve_output(path, "recording")
     assert not path.exists()

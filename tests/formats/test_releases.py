@@ -15,7 +15,6 @@ import pytest
 from msgspec.structs import replace
 
 import sideeye
-from sideeye.engine import handover
 from sideeye.engine.preflight import preflight
 from sideeye.engine.recordings import record_to_file, saved_define
 from sideeye.formats.config import read_config
@@ -23,8 +22,9 @@ from sideeye.formats.report import dump, load
 from sideeye.model.options import Options
 from sideeye.model.refusal import Reason
 from sideeye.model.report import Verdict
-from sideeye.state.rebuild import write_tree
-from sideeye.state.snapshot import Snapshot
+from sideeye.state.site.rebuild import write_tree
+from sideeye.state.store.snapshot import Snapshot
+from sideeye.tools import handover
 from tests.formats.samples import LIMITS, validate
 
 RELEASES = sorted(path for path in (Path(__file__).parent / "fixtures").iterdir() if path.is_dir())

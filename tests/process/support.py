@@ -10,9 +10,9 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from sideeye.linux import libc
 from sideeye.model.command import Launch
 from sideeye.model.options import Limits
-from sideeye.process import linux
 from sideeye.process.run import run
 from tests.support.needs import need
 
@@ -52,7 +52,7 @@ def pid_in(path):
 
 def is_gone(pid, within_s=0):
     try:
-        pidfd = linux.call("syscall", 434, pid, 0)  # pidfd_open
+        pidfd = libc.call("syscall", 434, pid, 0)  # pidfd_open
     except ProcessLookupError:
         return True
     try:

@@ -8,8 +8,9 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
+from sideeye.linux import libc
 from sideeye.model.refusal import Reason, Refused
-from sideeye.process import descendants, linux
+from sideeye.process import descendants
 from sideeye.process.containment import contained_run, join_run
 from sideeye.process.helper import Helper
 from tests.process.support import (
@@ -117,13 +118,13 @@ def test_losing_either_process_of_a_helper_is_a_refusal_and_leaves_nothing(tmp_p
 def held_by_a_debugger(pid):
     """A tracee that is to stop at its exit does so on SIGKILL too."""
     ptrace_seize, ptrace_detach, trace_exit = 0x4206, 17, 0x40
-    linux.call("ptrace", ptrace_seize, pid, 0, trace_exit)
+    libc.call("ptrace", ptrace_seize, pid, 0, trace_exit)
     try:
         yield
     finally:
         os.kill(pid, signal.SIGKILL)
         if os.WIFSTOPPED(os.waitpid(pid, 0)[1]):
-            linux.libc().ptrace(ptrace_detach, pid, None, None)
+            libc.library().ptrace(ptrace_detach, pid, None, None)
 
 
 def test_a_process_that_will_not_die_is_named_in_a_refusal(tmp_path, monkeypatch):
@@ -154,7 +155,7 @@ def test_the_host_keeps_its_own_children_and_is_no_subreaper(tmp_path):
             outcome_of(("true",), tmp_path)
         assert own.wait() == 7
     is_subreaper, get_child_subreaper = ctypes.c_int(-1), 37
-    linux.libc().prctl(get_child_subreaper, ctypes.byref(is_subreaper))
+    libc.library().prctl(get_child_subreaper, ctypes.byref(is_subreaper))
     assert is_subreaper.value == 0
 
 

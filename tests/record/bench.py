@@ -17,8 +17,8 @@ from sideeye.model.options import Limits
 from sideeye.model.refusal import Refused
 from sideeye.record.accounting import account
 from sideeye.record.tracer import record
-from sideeye.state.site import Site
-from sideeye.state.store import Store
+from sideeye.state.site.site import Site
+from sideeye.state.store.store import Store
 from tests.support.needs import need, need_program, need_root
 
 NOBODY = 65534

@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 
-from sideeye.process import linux
+from sideeye.linux import libc
 from tests.record.bench import NOBODY, mounted, summary
 from tests.support.needs import need_root
 
@@ -23,9 +23,9 @@ def become_nobody():
 
 def act_as_nobody():
     """As a file server does. The ids that prlimit looks at stay root's."""
-    linux.libc().setfsuid(NOBODY)
+    libc.library().setfsuid(NOBODY)
     version_3 = struct.pack("<Ii", 0x20080522, 0)
-    linux.call("capset", version_3, bytes(24))
+    libc.call("capset", version_3, bytes(24))
 
 
 def test_the_programs_own_file_size_limit_holds(bench):

@@ -6,9 +6,9 @@ from typing import Literal, get_args, get_origin, get_type_hints
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sideeye.judge.calls import describe_call
-from sideeye.judge.consequence import consequences
-from sideeye.judge.cures import truncated_then_written
+from sideeye.diagnose.calls import describe_call
+from sideeye.diagnose.consequence import consequences
+from sideeye.diagnose.cures import truncated_then_written
 from sideeye.model.evidence import CheckerResult, Evidence, EvidenceBoundary, Target
 from sideeye.model.finding import (
     AddedSync,

@@ -9,9 +9,9 @@ from pathlib import Path
 from sideeye.formats.saved import open_saved
 from sideeye.model.define import Define
 from sideeye.model.options import Limits
-from sideeye.state.custody import custody
+from sideeye.state.custody.hold import custody
+from sideeye.state.custody.restore import pending, restore
 from sideeye.state.durable import write_file
-from sideeye.state.restore import pending, restore
 from tests.formats.samples import assert_same_states, save, states_with
 
 FOUND = {"notes": b"precious", "sub/ledger": b"0123456789"}

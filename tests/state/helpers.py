@@ -15,10 +15,10 @@ from pathlib import Path
 
 import pytest
 
+from sideeye.linux.libc import file_clock_ns
 from sideeye.model.options import Limits
 from sideeye.model.refusal import Refused
-from sideeye.state.custody import custody
-from sideeye.state.libc import file_clock_ns
+from sideeye.state.custody.hold import custody
 
 NOBODY = 65534
 ODD_NAME = b"new\nline \xff'\""

@@ -9,10 +9,10 @@ import pytest
 from sideeye.model.options import Limits
 from sideeye.model.refusal import Reason, Refused
 from sideeye.model.tree import Tree
-from sideeye.state import custody as custody_module
-from sideeye.state.restore import pending, restore
-from sideeye.state.scan import scan
-from sideeye.state.work import choose_work
+from sideeye.state.custody import hold as custody_module
+from sideeye.state.custody.restore import pending, restore
+from sideeye.state.custody.work import choose_work
+from sideeye.state.site.scan import scan
 from tests.state.helpers import (
     assert_runs,
     fingerprint,

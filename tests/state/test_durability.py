@@ -1,7 +1,7 @@
 import pytest
 
 from sideeye import Options, Verdict, explore
-from sideeye.state import restore
+from sideeye.state.custody import restore
 from tests.state.durability import SCENARIOS, define
 
 

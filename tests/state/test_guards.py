@@ -7,8 +7,8 @@ import pytest
 
 from sideeye.model.options import Limits
 from sideeye.model.refusal import Reason, Refused
-from sideeye.state.guards import resolve_state
-from sideeye.state.restore import restore
+from sideeye.state.custody.guards import resolve_state
+from sideeye.state.custody.restore import restore
 from tests.state.helpers import (
     NOBODY,
     assert_runs,
@@ -151,7 +151,7 @@ def test_a_run_with_other_restore_records_is_refused_too(place, monkeypatch, sec
         assert fingerprint(place / "top") == before
 
 
-def test_a_state_whose_parents_the_run_made_is_claimed(place, monkeypatch):
+def test_a_state_whose_parents_the_run_made_is_locked(place, monkeypatch):
     with other_run(place / "a/b/state", work=str(place / "work")) as pid:
         monkeypatch.setenv("XDG_STATE_HOME", str(place / "xdg2"))
         assert f"pid {pid}" in refusal_of(place / "a/b/state", work=str(place / "work2")).message

@@ -3,15 +3,15 @@ from pathlib import Path
 
 import pytest
 
+from sideeye.linux import mountinfo
 from sideeye.model.options import Limits
 from sideeye.model.refusal import Reason, Refused
 from sideeye.model.tree import Tree
-from sideeye.state import mounts
+from sideeye.state.custody.restore import pending, restore
 from sideeye.state.handles import OtherDevice
-from sideeye.state.removal import remove_path
-from sideeye.state.restore import pending, restore
-from sideeye.state.site import Site
-from sideeye.state.store import Store
+from sideeye.state.site.removal import remove_path
+from sideeye.state.site.site import Site
+from sideeye.state.store.store import Store
 from tests.state.helpers import assert_runs, fingerprint, held, populate, refusal_of, shell
 from tests.support.needs import need, need_program
 
@@ -120,7 +120,7 @@ def test_a_read_only_state_is_refused(state, with_private_mounts):
 
 
 def test_an_unreadable_mount_table_refuses(place, state, monkeypatch):
-    monkeypatch.setattr(mounts, "MOUNT_TABLE", str(place / "absent"))
+    monkeypatch.setattr(mountinfo, "PATH", str(place / "absent"))
     before = fingerprint(place)
     assert "could go unseen" in refusal_of(state).message
     assert fingerprint(place) == before

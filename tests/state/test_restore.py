@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from sideeye.model.refusal import Reason, Refused
-from sideeye.state.restore import pending, restore
+from sideeye.state.custody.restore import pending, restore
 from tests.state.helpers import (
     assert_runs,
     fingerprint,

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import pytest
 
+from sideeye.linux import inotify
 from sideeye.model.content import BytesSource, Content
 from sideeye.model.options import Limits
 from sideeye.model.refusal import Reason, Refused
 from sideeye.model.tree import ROOT, Tree
-from sideeye.state import inotify
-from sideeye.state.rebuild import write_tree
-from sideeye.state.removal import remove_path
-from sideeye.state.scan import scan
-from sideeye.state.site import Site
-from sideeye.state.store import Store
+from sideeye.state.site.rebuild import write_tree
+from sideeye.state.site.removal import remove_path
+from sideeye.state.site.scan import scan
+from sideeye.state.site.site import Site
+from sideeye.state.store.store import Store
 from tests.state.helpers import fingerprint, populate, shell
 from tests.state.mischief import Vandal, edited
 

@@ -5,9 +5,10 @@ import pytest
 
 from sideeye.model.options import Limits
 from sideeye.model.refusal import Reason, Refused
-from sideeye.state import durable, pack
-from sideeye.state.scan import scan
-from sideeye.state.store import Store
+from sideeye.state import durable
+from sideeye.state.site.scan import scan
+from sideeye.state.store import pack
+from sideeye.state.store.store import Store
 from tests.state.helpers import fingerprint, in_child, refusal_of
 
 DATA = random.Random(0).randbytes(200_000)

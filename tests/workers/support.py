@@ -4,8 +4,8 @@ from contextlib import contextmanager
 from sideeye.model.content import Content
 from sideeye.model.options import Limits
 from sideeye.model.tree import Tree
-from sideeye.state.site import Site
-from sideeye.state.store import Store
+from sideeye.state.site.site import Site
+from sideeye.state.store.store import Store
 from sideeye.workers.pool import open_pool
 from sideeye.workers.worker import worker_at
 from tests.process.support import PATIENCE_S, launch

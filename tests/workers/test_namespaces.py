@@ -70,7 +70,7 @@ def test_a_workers_mount_does_not_spread_through_a_shared_mount(place):
         private.enter_mount_namespace()
         private.bind(str(place.directory), str(place.directory))
         shared = 1 << 20
-        private.linux.call("mount", None, bytes(place.directory), None, shared, None)
+        private.libc.call("mount", None, bytes(place.directory), None, shared, None)
         with place.pool(lambda worker, n: place.judge(worker, n, "true"), 1) as pool:
             pool.on_each(1)
             return os.listdir(place.state)
@@ -82,18 +82,18 @@ def test_a_workers_mount_does_not_spread_through_a_shared_mount(place):
 def test_where_namespaces_are_forbidden_only_the_real_path_works():
     code = """
         from sideeye.model.refusal import Refused
-        from sideeye.process import linux
+        from sideeye.linux import libc, processes
         from sideeye.workers import namespaces
         from tests.workers.support import Place
 
         # Inside a user namespace of our own, forbid any further one and give up its privileges.
         uid, gid = os.getuid(), os.getgid()
-        linux.call("unshare", 0x10000000)
+        libc.call("unshare", 0x10000000)
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{uid} {uid} 1")
         Path("/proc/self/gid_map").write_text(f"{gid} {gid} 1")
         Path("/proc/sys/user/max_user_namespaces").write_text("0")
-        linux.call("capset", (0x20080522).to_bytes(8, sys.byteorder), bytes(24))
+        libc.call("capset", (0x20080522).to_bytes(8, sys.byteorder), bytes(24))
 
         place = Place(here)
         def attempt(way, private_network):

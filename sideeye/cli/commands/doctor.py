@@ -26,7 +26,7 @@ def doctor() -> int:
     """
     require_linux({})
 
-    from sideeye.engine.doctor import examine
+    from sideeye.tools.doctor import examine
 
     system, python = os.uname(), sys.version.split()[0]
     console.out(f"sideeye {VERSION}, Python {python}, Linux {system.release} {system.machine}\n\n")

@@ -20,8 +20,8 @@ _CASE = click.Argument(["case"], type=FILE, metavar="CASE")
 @command(_CASE, LIMIT_FLAG, example="sideeye evidence .sideeye/cases/000001.json > bug.md")
 def evidence(case: str, **values: Any) -> int:
     """Print a case or bundle as Markdown for a bug report."""
-    from sideeye.engine import handover
     from sideeye.render.markdown import evidence_markdown
+    from sideeye.tools import handover
 
     return console.deliver(evidence_markdown(*handover.evidence(case, limits_from(values))))
 
@@ -34,7 +34,7 @@ def evidence(case: str, **values: Any) -> int:
 )
 def checkout(case: str, directory: str, **values: Any) -> int:
     """Write the crashed state of a case into a new directory."""
-    from sideeye.engine import handover
+    from sideeye.tools import handover
 
     written = handover.checkout(case, directory, limits_from(values))
     lacking = _missing(written.omissions) + _not_made(written.devices)
@@ -60,7 +60,7 @@ def bundle(case: str, output: str, budget_bytes: int, **values: Any) -> int:
 
     evidence, checkout and replay --stored open it on any machine.
     """
-    from sideeye.engine import handover
+    from sideeye.tools import handover
 
     bundled = handover.bundle(case, output, budget_bytes, limits_from(values))
     size = counted(bundled.size, "byte")

@@ -38,7 +38,7 @@ def init(program: tuple[str, ...], state: str | None, output: str, **values: Any
         raise click.UsageError("Give the command after `--`: sideeye init -- CMD ARG...")
     require_linux(values)
 
-    from sideeye.engine.init import init, require_new
+    from sideeye.tools.init.write import init, require_new
 
     require_new(output)
     console.out(f"Running this once, for real, to see where it writes:\n  {pasteable(program)}\n\n")

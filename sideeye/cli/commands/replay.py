@@ -52,8 +52,8 @@ def replay(**values: Any) -> int:
 
 def _project(case: str, config: Source | None) -> str | None:
     """A case that lies in a work directory is replayed with that one, from anywhere."""
-    from sideeye.state.homes import is_own_directory
-    from sideeye.state.work import DEFAULT_NAME
+    from sideeye.state.custody.homes import is_own_directory
+    from sideeye.state.custody.work import DEFAULT_NAME
 
     if config:
         return config.project

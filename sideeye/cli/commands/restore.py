@@ -28,7 +28,7 @@ def restore(
     With no state named, restores every one that is waiting. Files that are in the way are kept
     aside and named.
     """
-    from sideeye.state.restore import pending
+    from sideeye.state.custody.restore import pending
 
     if only_list:
         return console.deliver("".join(f"{shown(path)}\n" for path in pending()))
@@ -42,7 +42,7 @@ def restore(
 
 
 def _restore(path: str) -> int:
-    from sideeye.state.restore import restore
+    from sideeye.state.custody.restore import restore
 
     try:
         result = restore(path)

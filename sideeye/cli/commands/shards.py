@@ -42,9 +42,9 @@ def record(**values: Any) -> int:
 
     def run(options: Options) -> Preflight | Report:
         from sideeye.engine.recordings import record_to_file
-        from sideeye.formats.output import claim_output
+        from sideeye.formats.output import reserve_output
 
-        claim_output(path, "recording")
+        reserve_output(path, "recording")
         document = record_to_file(source.read(options.limits), options, path)
         if document.exit_code == 0:
             console.note(f"wrote {path}; it holds the bytes of the state")

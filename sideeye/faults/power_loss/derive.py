@@ -7,7 +7,7 @@ from sideeye.faults.power_loss.ledger import Ledger
 from sideeye.faults.power_loss.live_inode import LiveInode
 from sideeye.faults.power_loss.name_units import NameEffect, add_names
 from sideeye.faults.power_loss.rules import Rules
-from sideeye.faults.power_loss.units import Order, UnitLog
+from sideeye.faults.power_loss.units import Barrier, UnitLog
 from sideeye.model import effects
 from sideeye.model.op import Op
 from sideeye.model.recording import Recording
@@ -23,7 +23,7 @@ def derive_units(recording: Recording, rules: Rules, strict: bool) -> UnitLog:
     log.starts += [len(log.units)] * 2
     log.histories = {inode: live.history for inode, live in ledger.live.items()}
     for unit in log.units:
-        if isinstance(unit, Order):
+        if isinstance(unit, Barrier):
             unit.forced_at = max(log.units[need].forced_at for need in unit.needs)
     return log
 

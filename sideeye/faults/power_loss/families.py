@@ -15,7 +15,7 @@ from sideeye.faults.power_loss.rounds import in_rounds, spread
 from sideeye.faults.power_loss.rules import SECTOR_BYTES
 from sideeye.faults.power_loss.signature import signature
 from sideeye.faults.power_loss.space import Cut, Space, Stripped
-from sideeye.faults.power_loss.units import NEVER, Data, Grow, InodeUnit, Name, Order
+from sideeye.faults.power_loss.units import NEVER, Barrier, Data, Grow, InodeUnit, Name
 from sideeye.model.tree import InodeId
 
 FAMILIES = (
@@ -150,9 +150,9 @@ class Families:
         with_meta, with_size = [], []
         for call in self._calls:
             kinds = set(map(type, self._log.units[slice(*self._call_range(call.number))]))
-            if kinds - {Data, Order}:
+            if kinds - {Data, Barrier}:
                 with_size.append(call)
-            if kinds - {Data, Order, Grow}:
+            if kinds - {Data, Barrier, Grow}:
                 with_meta.append(call)
         return in_rounds([self._each(1, 0, with_meta), self._each(1, 1, with_size)])
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 
 from sideeye.faults.power_loss.live_inode import LiveInode
 from sideeye.faults.power_loss.rules import Rules
-from sideeye.faults.power_loss.units import Data, Entry, Name, Order, Unit, UnitLog
+from sideeye.faults.power_loss.units import Barrier, Data, Entry, Name, Unit, UnitLog
 from sideeye.model.tree import InodeId, Tree
 
 ALL_META = "all META"
@@ -80,7 +80,7 @@ class Ledger:
         for sequence in sequences:
             members = self._sequences.get(sequence, [])
             if len(members) > 1:
-                members[:] = [self.add(Order(), members)]
+                members[:] = [self.add(Barrier(), members)]
             found += members
         return found
 

@@ -12,7 +12,7 @@ from sideeye.faults.power_loss.graph import Graph
 from sideeye.faults.power_loss.narrow import Narrowness
 from sideeye.faults.power_loss.rules import RULES
 from sideeye.faults.power_loss.trees import TreeBuilder
-from sideeye.faults.power_loss.units import Data, Grow, Order, UnitLog
+from sideeye.faults.power_loss.units import Barrier, Data, Grow, UnitLog
 from sideeye.model.define import Filesystem
 from sideeye.model.recording import Recording
 from sideeye.model.world import Loss, World, WorldId
@@ -46,7 +46,7 @@ class Space:
         self.log: UnitLog = derive_units(recording, self.rules, strict)
         self.graph = Graph(self.log.units)
         self.trees = TreeBuilder(recording, self.log)
-        self._changes = below(len(self.log.units)) & ~self._of_kind(Order)
+        self._changes = below(len(self.log.units)) & ~self._of_kind(Barrier)
         data = self._of_kind(Data)
         self._strippable = {"data": data, "data and sizes": data | self._of_kind(Grow)}
         self._last_stripped: tuple[tuple[int, Stripped], Mask] = ((0, ""), 0)
@@ -122,7 +122,7 @@ class Space:
     def _within(self, ranges: Ranges) -> Iterator[int]:
         units = self.log.units
         for start, stop in ranges:
-            yield from (n for n in range(start, stop) if not isinstance(units[n], Order))
+            yield from (n for n in range(start, stop) if not isinstance(units[n], Barrier))
 
     def _stripped(self, point: int, stripped: Stripped) -> Mask:
         if self._last_stripped[0] != (point, stripped):

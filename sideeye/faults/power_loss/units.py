@@ -42,7 +42,7 @@ class Unit(Struct, kw_only=True, gc=False):
         return bound + self.follows + elsewhere
 
 
-class Order(Unit, kw_only=True, gc=False):
+class Barrier(Unit, kw_only=True, gc=False):
     """No change at all: it stands for what it needs, so that "all earlier" is one edge."""
 
 
@@ -141,7 +141,7 @@ class UnitLog(Struct, kw_only=True):
 
     def of_call(self, point: int) -> list[int]:
         numbers = range(self.starts[point], self.starts[point + 1])
-        return [number for number in numbers if not isinstance(self.units[number], Order)]
+        return [number for number in numbers if not isinstance(self.units[number], Barrier)]
 
     def issued(self, point: int) -> int:
         """How many units may be on disk at a point. A synchronous write is under way at its own."""

@@ -13,11 +13,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from sideeye.linux import libc, processes
 from sideeye.model.command import Function, Launch
 from sideeye.model.options import Deniable
 from sideeye.model.refusal import Reason, refuse
 from sideeye.model.text import shown
-from sideeye.process import linux, signals
+from sideeye.process import signals
 from sideeye.process.program import locate
 from sideeye.record.strace.other_calls import FICLONE, FICLONERANGE
 from sideeye.record.strace.table import READS, UNTRACED
@@ -87,7 +88,7 @@ def _exec(argv: tuple[str, ...]) -> Function:
 def _attached(function: Function, argv: tuple[str, ...], log: str) -> Function:
     def start(state: Path) -> object:
         with suppress(OSError):  # Only Yama knows this request.
-            linux.call("prctl", _PR_SET_PTRACER, _PR_SET_PTRACER_ANY, 0, 0, 0)
+            libc.call("prctl", _PR_SET_PTRACER, _PR_SET_PTRACER_ANY, 0, 0, 0)
         hangs_up = _spawn_orphan((*argv, "-p", str(os.getpid())))
         # strace does not say when it is ready, so make a traced call until one is logged.
         while not os.stat(log).st_size:
@@ -103,7 +104,7 @@ def _attached(function: Function, argv: tuple[str, ...], log: str) -> Function:
 def _spawn_orphan(argv: tuple[str, ...]) -> int:
     """It must be no child that the function could wait for. Returns a pipe that ends with it."""
     hangs_up, held = os.pipe()
-    middle = linux.fork()
+    middle = processes.fork()
     if middle == 0:
         try:
             os.set_inheritable(held, True)
@@ -111,7 +112,7 @@ def _spawn_orphan(argv: tuple[str, ...]) -> int:
         finally:
             os._exit(0)
     os.close(held)
-    linux.reap(middle)
+    processes.reap(middle)
     return hangs_up
 
 
@@ -140,8 +141,8 @@ def _without_reflinks(function: Function) -> Function:
     def start(state: Path) -> object:
         code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *i) for i in instructions))
         program = struct.pack("HP", len(instructions), ctypes.addressof(code))
-        linux.call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-        linux.call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program, 0, 0)
+        libc.call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+        libc.call("prctl", _PR_SET_SECCOMP, _SECCOMP_MODE_FILTER, program, 0, 0)
         return function(state)
 
     return start

@@ -29,8 +29,8 @@ from sideeye.record.strace.reader import Reader, Start
 from sideeye.record.strace.step import USE_THE_SUPERVISOR
 from sideeye.record.strace.witness import Testimony, watching
 from sideeye.state.failures import unstorable
-from sideeye.state.site import Site
-from sideeye.state.store import Store
+from sideeye.state.site.site import Site
+from sideeye.state.store.store import Store
 
 _HEX_EXPANSION = 4
 _LOG_BYTES_BESIDES_DATA = 1 << 30

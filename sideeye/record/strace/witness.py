@@ -15,12 +15,12 @@ from contextlib import contextmanager, suppress
 
 from msgspec import Struct, field
 
+from sideeye.linux import inotify
 from sideeye.model.tree import join
 from sideeye.native.journal import Note, Topic
 from sideeye.process.helper import Helper
 from sideeye.record import notes
 from sideeye.record.strace.ledger import Change
-from sideeye.state import inotify
 
 _IS_DIRECTORY = 0x40000000
 _ONLY_DIRECTORIES, _DONT_FOLLOW, _EXCLUDE_UNLINKED = 0x01000000, 0x02000000, 0x04000000

@@ -1,0 +1,1 @@
+"""Say what went wrong in a failing world, why, and how to cure it."""

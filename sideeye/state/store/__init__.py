@@ -1,0 +1,1 @@
+"""File contents and snapshots on disk."""

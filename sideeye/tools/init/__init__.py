@@ -1,0 +1,1 @@
+"""Write a first config from one traced run."""
