@@ -8,6 +8,9 @@ from msgspec import Struct
 
 from sideeye.model.define import Fault, Filesystem
 
+Harm = Literal["data-loss", "incomplete", "stuck", "heals"]
+"""From the worst down."""
+
 
 class Document(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A part of a JSON file. A field at its default is left out."""
@@ -58,7 +61,7 @@ class Entry(Document, frozen=True, kw_only=True):
 
 
 class Consequence(Document, frozen=True, kw_only=True):
-    """A path whose crashed state differs from the old or the new one."""
+    """A path at which a world differs from the old or the new state."""
 
     path: str
     before: Entry | None
@@ -160,3 +163,13 @@ class Finding(Exhibit, frozen=True, kw_only=True):
     hint: str | None = None
     power_cut: PowerCut | None = None
     injected: InjectedError | None = None
+    id: str | None = None
+    """Eight hex digits, equal for one cause across runs and faults."""
+    harm: Harm | None = None
+    """What the next run made of it. None for a failed check or view, and without a next run."""
+    symptom: str | None = None
+    """The line that tells what went wrong, from a check, a view or the next run."""
+    paths: tuple[str, ...] = ()
+    """Every path that is folded into it, the harmful ones first."""
+    accepted: str | None = None
+    """The reason of the `[[accept]]` entry that it matches."""
