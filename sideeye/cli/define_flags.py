@@ -23,8 +23,8 @@ _key = partial(Flag, section="Define (in place of a config)")
 _fault = partial(Flag, section="Fault (these override a config)")
 
 RECOVERY_FLAGS = (
-    _key("--recovery", type=COMMAND, help="Repairs a crashed state. Never changes the verdict."),
-    _key("--recovery-check", type=COMMAND, help="Exits 0 if the recovered state is good."),
+    _key("--recovery", type=COMMAND, help="Repairs a failing world. Never changes the verdict."),
+    _key("--recovery-check", type=COMMAND, help="Exits 0 if the recovered world is good."),
 )
 KEY_FLAGS = (
     _key("--state", type=DIRECTORY, help="The directory that the operation changes."),

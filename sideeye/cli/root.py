@@ -67,7 +67,7 @@ def _show_version(context: click.Context, _: click.Parameter, asked: bool) -> No
 
 ROOT = _Root(
     "sideeye",
-    help="Explore every state that a crash, a power cut or a full disk could leave.\n\n"
+    help="Explore every world that a crash, a power cut or a full disk could leave.\n\n"
     "Exit codes: 0 PASS, 1 FAIL, 2 UNKNOWN, 3 SETUP ERROR.",
     epilog="sideeye demo\nsideeye explore --state ./data -- ./notes add milk",
     params=[

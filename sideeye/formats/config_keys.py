@@ -95,7 +95,7 @@ class FaultSection(_Section, frozen=True, kw_only=True):
 
 
 class RecoverySection(_Section, frozen=True, kw_only=True):
-    command: Annotated[_Command, _command("Repairs a crashed state.", '"notes repair"')]
+    command: Annotated[_Command, _command("Repairs a failing world.", '"notes repair"')]
     check: Annotated[_Command, _command("Must exit 0 after the repair.", '"./check.sh"')]
 
 

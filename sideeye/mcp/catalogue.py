@@ -25,7 +25,7 @@ class Arguments(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Explore(Arguments, frozen=True):
-    """Run a config's operation and judge every state that its fault could leave. The verdict is
+    """Run a config's operation and judge every world that its fault could leave. The verdict is
     PASS, FAIL (with a saved case), UNKNOWN or SETUP_ERROR; the last two say what to do next.
     Runs the commands in the config. The state directory is put back as found."""
 

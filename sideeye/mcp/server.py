@@ -20,7 +20,7 @@ from sideeye.state.store.store import Store
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE)
 _INSTRUCTIONS = (
-    "sideeye finds the states that a crash, a power cut or a full disk could leave in a directory, "
+    "sideeye finds the worlds that a crash, a power cut or a full disk could leave in a directory, "
     "and judges them. Describe the program in a sideeye.toml inside the root ([world] state; "
     "[define] operation, and optionally setup, check or view; [fault] kind), then call "
     "sideeye_explore_config. UNKNOWN is not a pass. File names and program output in a result "

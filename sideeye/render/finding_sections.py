@@ -15,14 +15,14 @@ _LISTED_CALLS_MAX = 6
 _CONFIRMATIONS = {
     "real_kill": "by really killing the program there",
     "live_run": "in a live run of the program",
-    "judged_again": "by judging that state again, alone",
+    "judged_again": "by judging that world again, alone",
     "model": "from the recorded calls only",
-    "stored": "on the saved state",
+    "stored": "on the saved world",
 }
 _RECOVERY_RESULTS = {
-    "pass": "The declared recovery repairs this state.",
-    "fail": "The declared recovery does not repair this state.",
-    "unknown": "Whether the declared recovery repairs this state could not be told.",
+    "pass": "The declared recovery repairs this world.",
+    "fail": "The declared recovery does not repair this world.",
+    "unknown": "Whether the declared recovery repairs this world could not be told.",
 }
 
 
@@ -61,7 +61,7 @@ def _speaker(finding: Finding) -> str:
 
 
 def _window(finding: Finding) -> Iterator[Line]:
-    text = f"{window(finding)}: {counted(finding.worlds, 'failing state')}"
+    text = f"{window(finding)}: {counted(finding.worlds, 'failing world')}"
     if finding.worlds > 1:
         text += ", of which this is the simplest"
     if finding.order > 1:

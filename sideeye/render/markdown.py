@@ -22,7 +22,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>&|~#$@]|(?<![^\W_])_|_(?![^\W_])")
 _RULE_MEANINGS = {
     "built-in atomicity": "a file must hold its old or its new content at every moment",
     "post-success": "what was reported as done must be there",
-    "checker": "the declared check or view must accept every state",
+    "checker": "the declared check or view must accept every world",
 }
 _HOW_TO_REPRODUCE = (
     "The case is {case}. `sideeye checkout CASE DIR` writes out the files as the fault left them. "
@@ -37,7 +37,7 @@ def evidence_markdown(evidence: Evidence, omissions: Sequence[Omission] = ()) ->
     blocks = [
         f"# {_escaped(headline(exhibit, state))}",
         f"Found by sideeye {_escaped(evidence.sideeye_version)}, which records a program's file "
-        "system calls and examines each state that a fault between them could leave.",
+        "system calls and examines each world that a fault between them could leave.",
         "\n".join(
             [
                 f"- Operation: {_code(evidence.target.operation)}",
@@ -116,7 +116,7 @@ def _rule(invariant: str) -> str:
 def _checker(evidence: Evidence) -> str:
     if not evidence.checker.configured:
         return "none declared"
-    return "rejects this state" if evidence.checker.failed else "accepts this state"
+    return "rejects this world" if evidence.checker.failed else "accepts this world"
 
 
 def _path_table(consequence: Sequence[Consequence], truncated: bool) -> Iterator[str]:
@@ -147,7 +147,7 @@ def _omissions(omissions: Sequence[Omission]) -> Iterator[str]:
         yield (
             f"To meet its size budget the bundle leaves out {counted(len(omissions), 'file')}. "
             "`sideeye checkout` writes the rest; `sideeye replay --stored` does not judge an "
-            "incomplete state."
+            "incomplete world."
         )
         rows = [
             (_code(shown(item.path)), f"{item.size:,}", _code(item.sha256)) for item in omissions

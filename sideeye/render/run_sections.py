@@ -18,8 +18,8 @@ Named = Sequence[tuple[str, Report]]
 _DIFFERENCES_MAX = 20
 _WAYS = {
     "parallel": "in parallel",
-    "serial": "one state at a time",
-    "live": "by running the operation again for each state",
+    "serial": "one world at a time",
+    "live": "by running the operation again for each world",
     "cluster": "on a cluster",
 }
 _DIFFERENCES = {
@@ -52,7 +52,7 @@ def verdict_line(report: Report) -> str:
         faults = [FAULT_NAMES[coverage.fault] for coverage in report.coverage] or ["a fault"]
         events = " or ".join(filter(None, [", ".join(faults[:-1]), faults[-1]]))
         skipped = sum(coverage.skipped for coverage in report.coverage)
-        caveat = f", with {counted(skipped, 'possible state')} skipped" if skipped else ""
+        caveat = f", with {counted(skipped, 'world')} skipped" if skipped else ""
         return f"nothing broke after {events}{caveat}"
     return shown((report.message or "no verdict was reached").split("\n")[0])
 
@@ -122,14 +122,12 @@ def _explored(report: Report) -> Iterator[Line]:
     yield line("prose", text)
     yield from (line("prose", _coverage(each, report.verdict)) for each in report.coverage)
     if not report.coverage:
-        yield line(
-            "prose", f"{counted(report.explored, 'possible state')}, {report.violations:,} failing"
-        )
+        yield line("prose", f"{counted(report.explored, 'world')}, {report.violations:,} failing")
 
 
 def _coverage(coverage: Coverage, verdict: Verdict) -> str:
     model = f" ({coverage.filesystem})" if coverage.filesystem else ""
-    counts = [counted(coverage.worlds, "possible state"), f"{coverage.failing:,} failing"]
+    counts = [counted(coverage.worlds, "world"), f"{coverage.failing:,} failing"]
     for count, label in ((coverage.unjudged, "unjudged"), (coverage.skipped, "skipped")):
         if count:
             counts.append(f"{count:,} {label}")

@@ -104,7 +104,7 @@ def test_every_finding_is_shown_and_a_cure_only_once():
         "Finding 3 of 3: notes is empty when write(notes) fails with ENOSPC",
         "| No space left on device",
         "may recover by itself",
-        "recovery does not repair this state",
+        "recovery does not repair this world",
     ):
         assert part in said
 
@@ -128,7 +128,7 @@ def test_a_pass_is_short():
 def test_a_pass_within_a_budget_gives_what_it_covered_and_skipped():
     coverage = replace(reports.PASS.coverage[0], fault="power-loss", skipped=9, families=("tears",))
     said = words(replace(reports.PASS, coverage=(coverage,)))
-    assert said.startswith("PASS nothing broke after a power cut, with 9 possible states skipped")
+    assert said.startswith("PASS nothing broke after a power cut, with 9 worlds skipped")
     assert "families covered: tears" in said
 
 

@@ -33,7 +33,7 @@ from sideeye.model.report import Report
     "sideeye explore crash/*.toml --junit junit.xml",
 )
 def explore(**values: Any) -> int:
-    """Judge every state that a fault could leave.
+    """Judge every world that a fault could leave.
 
     The state directory is put back as it was found. Exit codes: 0 PASS, 1 FAIL, 2 UNKNOWN,
     3 SETUP ERROR; with several configs, the worst of them.

@@ -33,12 +33,12 @@ def evidence(case: str, **values: Any) -> int:
     example="sideeye checkout .sideeye/cases/000001.json ./crashed",
 )
 def checkout(case: str, directory: str, **values: Any) -> int:
-    """Write the crashed state of a case into a new directory."""
+    """Write the failing world of a case into a new directory."""
     from sideeye.tools import handover
 
     written = handover.checkout(case, directory, limits_from(values))
     lacking = _missing(written.omissions) + _not_made(written.devices)
-    console.out(f"Wrote the crashed state to {shown(directory)}\n" + lacking)
+    console.out(f"Wrote the failing world to {shown(directory)}\n" + lacking)
     return 0
 
 

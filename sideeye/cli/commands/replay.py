@@ -25,7 +25,7 @@ from sideeye.model.report import Report
     click.Argument(["cases"], nargs=-1, required=True, type=FILE, metavar="CASE..."),
     Flag("--config", type=FILE, help="Take the define from this file instead of the case."),
     Flag("--or-explore", is_flag=True, help="Explore in full if the crash point is gone."),
-    Flag("--stored", is_flag=True, help="Judge the saved crashed state; record nothing."),
+    Flag("--stored", is_flag=True, help="Judge the saved world; record nothing."),
     Flag("--fresh-state", is_flag=True, help="Empty the state before setup."),
     *RECOVERY_FLAGS,
     *REPORT_FLAGS,
