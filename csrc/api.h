@@ -8,9 +8,14 @@ struct sideeye_inode {
     int64_t names;
 };
 
+/* Whether the host is asked before each change outside the state. The last two record nothing, and
+ * are given no inodes. With GUARD_OPENS an open for writing stands for the writes that follow. */
+enum sideeye_guard { GUARD_OFF, GUARD_RECORDING, GUARD_OPENS, GUARD_WRITES };
+
 struct sideeye_options {
     /* Report every path that the command names. No inodes are given then. */
     bool footprint;
+    enum sideeye_guard guard;
     bool deny_io_uring;
     bool deny_reflink;
     double timeout_s;

@@ -155,6 +155,7 @@ static enum need decode_mmap(struct task *task)
         || !S_ISREG(file->status.st_mode) || !describe_fd(task, file, NULL, &open_flags)
         || (open_flags & O_ACCMODE) != O_RDWR)
         return NOTHING;
+    guard_content(file);
     if (file->inode == NO_ID && writable && file->status.st_nlink)
         outside_note(R_CHANGED, file);
     /* An msync of an outside file is not followed, so it is given the benefit of the doubt. */
@@ -170,7 +171,10 @@ static enum need decode_file_call(struct task *task)
     enum action action = call->row->action;
     if (!locate_operands(task))
         return NOTHING;
-    if (action == RENAME && refuses_ancestor_move(task))
+    guard_call(call);
+    if (options->guard > GUARD_RECORDING)
+        return guard_follows(call) ? RESULT : NOTHING;
+    if (run_is_ending() || (action == RENAME && refuses_ancestor_move(task)))
         return NOTHING;
     if (action != LOOK && reaches_state(call)) {
         if (action != SET_FLAGS)
@@ -202,7 +206,7 @@ enum need call_decode(struct task *task)
         call->first.inode = mappings_first_synced(task);
         return call->first.inode == NO_ID ? NOTHING : as_op(task);
     case SYNC_ALL:
-        return options->footprint ? NOTHING : as_op(task);
+        return is_recording(options) ? as_op(task) : NOTHING;
     case IOCTL:
         return ioctl_decode(task);
     case AIO_SUBMIT:

@@ -79,12 +79,24 @@ static void add_verdict(const struct syscall *row, const struct sideeye_options 
     }
 }
 
-static bool is_wanted(enum action action, bool footprint)
+static bool needs_writable_fd(const struct syscall *row)
 {
+    enum action action = row->action;
+    return is_write(action) || action == FALLOCATE || action == MMAP || action == AIO_SUBMIT
+           || (action == TRUNCATE && !row->first.path);
+}
+
+static bool is_wanted(const struct syscall *row, const struct sideeye_options *wanted)
+{
+    enum action action = row->action;
     if (action == MPROTECT || action == MREMAP || action == MUNMAP || action == MSYNC
         || action == CREDENTIALS)
-        return !footprint;
-    return action != LOOK || footprint;
+        return is_recording(wanted);
+    if (is_sync(action))
+        return wanted->guard <= GUARD_RECORDING;
+    if (needs_writable_fd(row))
+        return wanted->guard != GUARD_OPENS;
+    return action != LOOK || wanted->footprint;
 }
 
 static void keep_tracees_in_sight(void)
@@ -125,7 +137,7 @@ int sideeye_install_filter(const struct sideeye_options *wanted)
     /* x32 calls are among these, since their numbers have bit 30 set. */
     answer_if(BPF_JGT, LAST_KNOWN_SYSCALL, SECCOMP_RET_TRACE);
     for (size_t i = 0; i < syscall_count; i++) {
-        if (is_wanted(syscall_table[i].action, wanted->footprint)) {
+        if (is_wanted(&syscall_table[i], wanted)) {
             unsigned short start = begin_call(syscall_table[i].number);
             add_verdict(&syscall_table[i], wanted);
             end_call(start);

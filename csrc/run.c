@@ -405,6 +405,7 @@ int sideeye_supervise(const struct sideeye_options *given, int child, int releas
     lift_limit(RLIMIT_NOFILE);
     lift_limit(RLIMIT_FSIZE);
     inodes_load();
+    guard_start();
     witness_start();
     catch_signals();
     output_start();

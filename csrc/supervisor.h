@@ -46,6 +46,11 @@ static inline int64_t nanoseconds(struct timespec time)
     return (int64_t)((uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec);
 }
 
+static inline bool is_recording(const struct sideeye_options *given)
+{
+    return !given->footprint && given->guard <= GUARD_RECORDING;
+}
+
 /* Ids are the model's. Whatever is not in the state has NO_ID. */
 enum { NO_ID = -1, ROOT_ID = 0 };
 
@@ -252,7 +257,16 @@ enum need outside_begin(struct task *task);
 void outside_end(struct task *task, int64_t result);
 void outside_note(enum record record, const struct place *place);
 
+/* guard.c */
+void guard_start(void);
+void guard_call(const struct call *call);
+void guard_content(const struct place *place);
+void guard_attributes(const struct place *place);
+void guard_hidden(void);
+bool guard_follows(const struct call *call);
+
 /* unsupported.c */
+bool place_is_empty(const struct place *place);
 void refuse_call(const struct task *task, const struct place *place, enum objection why,
                  const char *name);
 enum need ioctl_decode(struct task *task);

@@ -56,8 +56,10 @@ void task_executed(struct task *task)
     RECORD(R_EXECUTED, NUMBER(task->pid), BYTES(argv, GREATER(length, 0)));
     /* A program that its user may run but not read is never dumpable. */
     scoped_fd root = open_proc(task->tid, "root", O_PATH);
-    if (root < 0 && errno == EACCES)
+    if (root < 0 && errno == EACCES) {
         RECORD(R_NOTE, NUMBER(NOTE_HIDDEN), NUMBER(task->pid), NUMBER(errno));
+        guard_hidden();
+    }
 }
 
 /* In a sleep that a signal would end. */

@@ -87,9 +87,12 @@ enum need ioctl_decode(struct task *task)
     struct call *call = &task->call;
     uint32_t request = (uint32_t)call->args[1];
     if (only_reads(request) || !place_of_fd(task, (int)call->args[0], &call->first)
-        || call->first.inode == NO_ID
         || !(S_ISREG(call->first.status.st_mode) || S_ISDIR(call->first.status.st_mode)))
         return NOTHING;
+    if (call->first.inode == NO_ID) {
+        guard_attributes(&call->first);
+        return NOTHING;
+    }
     if (request == FS_IOC_SETFLAGS || request == FS_IOC32_SETFLAGS)
         return check_new_flags(task);
     if (request != FS_IOC_FSSETXATTR)
@@ -144,6 +147,7 @@ void aio_decode(struct task *task)
             refuse_call(task, &call->first, OBJECT_AIO, call->row->name);
             return;
         }
+        guard_content(&call->first);
         place_release(&call->first);
     }
 }
@@ -177,7 +181,7 @@ void unknown_end(struct task *task)
     refuse_call(task, &call->first, call->foreign ? OBJECT_FOREIGN : OBJECT_UNKNOWN, name);
 }
 
-static bool is_empty(const struct place *place)
+bool place_is_empty(const struct place *place)
 {
     DIR *directory = fdopendir(openat(place->directory_fd, place->name, O_RDONLY | O_DIRECTORY));
     int entries = 0;
@@ -199,12 +203,12 @@ static bool would_take_root(const struct call *call)
     const struct place *first = &call->first, *second = &call->second;
     enum action action = call->row->action;
     if (action == RMDIR || (action == UNLINK && (call->flags & AT_REMOVEDIR)))
-        return is_root(first) && is_empty(first);
+        return is_root(first) && place_is_empty(first);
     if (action != RENAME || !is_root(second))
         return action == RENAME && is_root(first);
     return (call->flags & RENAME_EXCHANGE)
            || (!(call->flags & RENAME_NOREPLACE) && first->exists && S_ISDIR(first->status.st_mode)
-               && is_empty(second));
+               && place_is_empty(second));
 }
 
 /* A tree cannot lose its root, so such a call is stopped before it runs. */

@@ -16,6 +16,7 @@ from typing import Annotated
 from msgspec import DecodeError, Meta, Struct, msgpack
 
 from sideeye.model.effects import SyncScope
+from sideeye.model.guard import Change
 from sideeye.model.op import OpKind
 from sideeye.model.refusal import Reason, Refused, refuse
 
@@ -290,6 +291,20 @@ class Leaving(_Record, tag=33):
     path: bytes
 
 
+class Changing(_Record, tag=34):
+    """An outside entry that may be older than the run is about to change. The supervisor waits."""
+
+    path: bytes
+    change: Change
+    birth_ns: int
+    """-1 if the filesystem does not tell."""
+    is_directory: bool
+
+    @property
+    def birth(self) -> int | None:
+        return None if self.birth_ns < 0 else self.birth_ns
+
+
 Fact = (
     Xattr | Held | Born | Linked | Unlinked | Renamed | Exchanged | Wrote | Punched | Resized
     | Attributes | Times | Synced | SyncFailed
@@ -298,7 +313,7 @@ Outside = Named | Changed | Created | Removed | Moved | Bound | Leaving
 Process = Started | Executed | Leftover
 Record = (
     Fact | Outside | Process | Hello | Ended | Failed | Waiting | Paused | Note | Objection
-    | OpRecord | Event | Killed
+    | OpRecord | Event | Killed | Changing
 )  # fmt: skip
 
 

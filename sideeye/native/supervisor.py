@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from array import array
 from collections.abc import Collection, Sequence
+from enum import IntEnum
 from typing import Any
 
 from msgspec import Struct
@@ -16,6 +17,15 @@ from sideeye.model.refusal import Reason, refuse
 
 _INT64_MAX = 2**63 - 1
 _WORDS_PER_INODE = 4
+
+
+class Watch(IntEnum):
+    """`enum sideeye_guard`."""
+
+    OFF = 0
+    RECORDING = 1
+    OPENS = 2
+    WRITES = 3
 
 
 class State(Struct, frozen=True, kw_only=True):
@@ -32,6 +42,7 @@ class Instructions(Struct, frozen=True, kw_only=True):
     grace_s: float
     limits: Limits
     footprint: bool = False
+    watch: Watch = Watch.OFF
     state: State = State()
     scratch: str = ""
     deny: Collection[str] = ()
@@ -66,6 +77,7 @@ class Supervisor:
         }
         numbers = {
             "footprint": instructions.footprint,
+            "guard": instructions.watch,
             "deny_io_uring": "io_uring" in instructions.deny,
             "deny_reflink": "reflink" in instructions.deny,
             "timeout_s": instructions.timeout_s,

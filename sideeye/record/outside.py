@@ -18,7 +18,7 @@ _FILES_AMONG_DEVICES = (b"/dev/shm", b"/dev/mqueue")
 
 class OutsideWorld:
     def __init__(self, launch: Launch, on_arrival: OnArrival | None = None) -> None:
-        self._state = os.fsencode(os.path.realpath(launch.state))
+        self.state = os.fsencode(os.path.realpath(launch.state))
         output = launch.env.get("SIDEEYE_OUTPUT")
         self._output = os.fsencode(os.path.realpath(output)) if output else None
         self._on_arrival = on_arrival
@@ -49,7 +49,7 @@ class OutsideWorld:
         (self._named if isinstance(record, Named) else self._changed).add(record.path)
         if isinstance(record, Moved):
             self._changed.add(record.new_path)
-        if isinstance(record, Created | Moved) and self._on_arrival:
+        if isinstance(record, Created | Moved):
             self._history.append(record)
         # A link into the state and an unlink outside it are a move in two steps.
         if isinstance(record, Removed) and (linked := self._linked_in.pop(record.path, None)):
@@ -62,6 +62,10 @@ class OutsideWorld:
     def linked_in(self, path: bytes, tree: Tree, inode: InodeId) -> None:
         if self._on_arrival and self._origin(path, len(self._history)) is not None:
             self._linked_in[path] = tree, inode
+
+    def was_made_by_run(self, path: bytes) -> bool:
+        """Or taken by it from the state."""
+        return self._origin(path, len(self._history)) is None
 
     def _save_beforehand(self, path: bytes) -> None:
         when = len(self._history)
@@ -104,16 +108,17 @@ class OutsideWorld:
                 path = step.path + path[len(step.new_path) :]
             elif step.exchanged and is_within(path, step.path):
                 path = step.new_path + path[len(step.path) :]
-            if is_within(path, self._state):
+            if is_within(path, self.state):
                 return None
         return path
 
     def _counted(self, paths: set[bytes]) -> frozenset[bytes]:
         normal = (os.path.normpath(path) for path in paths if path.startswith(b"/"))
-        return frozenset(filter(self._counts, normal))
+        return frozenset(filter(self.counts, normal))
 
-    def _counts(self, path: bytes) -> bool:
-        if path == self._output or is_within(path, self._state):
+    def counts(self, path: bytes) -> bool:
+        """Whether an absolute path is that of somebody's file outside the state."""
+        if path == self._output or is_within(path, self.state):
             return False
         if b"__pycache__" in path.split(b"/"):
             return False

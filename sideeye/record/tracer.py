@@ -20,11 +20,12 @@ from sideeye.model.options import Limits
 from sideeye.model.recording import Injection, Recording
 from sideeye.model.refusal import Refused
 from sideeye.model.tree import ROOT, InodeId, Kind, Tree, join
-from sideeye.native.journal import Ending, Paused, Waiting
-from sideeye.native.supervisor import Instructions, State
+from sideeye.native.journal import Changing, Ending, Paused, Waiting
+from sideeye.native.supervisor import Instructions, State, Watch
 from sideeye.record import refusals
 from sideeye.record.accounting import unaccounted
 from sideeye.record.data import run_files
+from sideeye.record.guard import OnChange
 from sideeye.record.outside import OnArrival
 from sideeye.record.session import GRACE_S, JournalReader, Session
 from sideeye.record.transcript import Handlers, Transcript
@@ -48,18 +49,21 @@ def record(
     kill_before: int | None = None,
     injection: Injection | None = None,
     on_arrival: OnArrival | None = None,
+    on_change: OnChange | None = None,
     pause_at: Collection[int] = (),
     on_pause: OnPause | None = None,
 ) -> Recording:
     """The site has just shown `initial`. A wrong exit status or a timeout is no refusal.
 
     `on_arrival` is told of each thing that existed outside before the run and was moved in, even
-    when the run is then refused or interrupted.
+    when the run is then refused or interrupted. `on_change` is asked before each change to such a
+    thing.
     """
     instructions = Instructions(
         timeout_s=timeout_s,
         grace_s=GRACE_S,
         limits=limits,
+        watch=Watch.OFF if on_change is None else Watch.RECORDING,
         state=_describe_state(site, initial),
         scratch=store.directory,
         deny=deny,
@@ -82,7 +86,7 @@ def record(
         transcript.outside.read = lambda path: scan_entry(path, store, limits)
         try:
             with Session(launch, instructions, journal_fd, data.fd, witness_fd) as session:
-                _follow(session, transcript, on_pause)
+                _follow(session, transcript, on_pause, on_change)
                 if transcript.refusal is not None:
                     raise transcript.refusal
                 outcome = session.outcome(transcript.ended, transcript.processes.leftovers)
@@ -127,8 +131,12 @@ def _once_each(on_arrival: OnArrival, told: set[tuple[bytes, InodeId]]) -> OnArr
     return tell
 
 
-def _follow(session: Session, transcript: Transcript, on_pause: OnPause | None) -> None:
+def _follow(
+    session: Session, transcript: Transcript, on_pause: OnPause | None, on_change: OnChange | None
+) -> None:
     answers: Handlers = {Waiting: lambda _: session.answer()}
+    if on_change is not None:
+        answers[Changing] = lambda changing: on_change(changing, transcript.outside)
     if on_pause is not None:
         answers[Paused] = lambda at: on_pause(at.point, at.pid, at.tid, at.registers)
     for batch in session.batches():

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from sideeye.model.command import Footprint, Launch, Outcome
+from sideeye.model.guard import Change, Guard, Trespass
 from sideeye.model.options import Limits
 from sideeye.model.tree import Tree
 from sideeye.state.failures import unstorable
+from sideeye.state.handles import fresh_name
+from sideeye.state.site.scan import scan
 from sideeye.state.site.site import Site
 from sideeye.state.store.store import Store
 from sideeye.workers import namespaces
@@ -21,6 +25,14 @@ from sideeye.workers.output_file import OutputFile
 from sideeye.workers.runners import DirectRunner, HelperRunner, Runner
 
 _Answer = TypeVar("_Answer")
+
+
+class Aftermath(Struct, frozen=True):
+    """How guarded commands ended, and what they left."""
+
+    outcomes: tuple[Outcome, ...]
+    """None follows one that timed out."""
+    tree: Tree
 
 
 class Worker:
@@ -33,6 +45,7 @@ class Worker:
         """The path at which commands see `site`."""
         self._output_file = output_file
         self._runner = runner
+        self._watch_writes = False
         site.watch()
 
     def judge(self, tree: Tree, output: bytes, launch: Launch, *, timeout_s: float) -> Outcome:
@@ -44,6 +57,47 @@ class Worker:
     ) -> Footprint:
         """The same, traced."""
         return self._on_world(self._runner.footprint, tree, output, launch, timeout_s)
+
+    def run_guarded(
+        self,
+        tree: Tree,
+        output: bytes,
+        launches: Sequence[Launch],
+        guard: Guard,
+        *,
+        timeout_s: float,
+        limits: Limits,
+        deny: Collection[str] = (),
+    ) -> Aftermath | Trespass:
+        """Run commands one after another on a world, in the machine's own network."""
+        from sideeye.record.guard import run_guarded
+
+        self._show(tree, output, stable_order=True)
+        outcomes = []
+        for launch in launches:
+            with self._undoing():
+                result = run_guarded(
+                    self._with_output(launch),
+                    guard,
+                    timeout_s=timeout_s,
+                    limits=limits,
+                    deny=deny,
+                    watch_writes=self._watch_writes,
+                )
+            if isinstance(result, Trespass):
+                if result.change is not Change.OPEN or self._watch_writes:
+                    return result
+                # It may only want to lock the file. Finding out costs a stop at every write.
+                self._watch_writes = True
+                return self.run_guarded(
+                    tree, output, launches, guard, timeout_s=timeout_s, limits=limits, deny=deny
+                )
+            outcomes.append(result)
+            if result.timed_out:
+                break
+        # A store of its own, so that what was written takes space only as long as the tree lives.
+        with Store(os.path.join(self.store.directory, fresh_name("aftermath-"))) as store:
+            return Aftermath(tuple(outcomes), scan(self.site.path, store, limits, like=tree))
 
     def cover_state(self) -> None:
         """See that `state` leads to this worker's directory and not to the user's.
@@ -61,17 +115,26 @@ class Worker:
         launch: Launch,
         timeout_s: float,
     ) -> _Answer:
-        self.site.show(tree)
+        self._show(tree, output)
+        with self._undoing():
+            return action(self._with_output(launch), timeout_s)
+
+    def _show(self, tree: Tree, output: bytes, *, stable_order: bool = False) -> None:
+        self.site.show(tree, stable_order=stable_order)
         self.cover_state()
         self._output_file.put(output)
-        launch = replace(launch, env={**launch.env, "SIDEEYE_OUTPUT": self._output_file.path})
+
+    def _with_output(self, launch: Launch) -> Launch:
+        return replace(launch, env={**launch.env, "SIDEEYE_OUTPUT": self._output_file.path})
+
+    @contextmanager
+    def _undoing(self) -> Iterator[None]:
         try:
-            answer = action(launch, timeout_s)
+            yield
             self.site.undo()
         except BaseException:
             self.site.disturbed()
             raise
-        return answer
 
 
 @contextmanager
