@@ -14,14 +14,24 @@ class Mount(NamedTuple):
     """The directory of its filesystem that it shows."""
     point: bytes
     filesystem: bytes
+    id: int
+    device: bytes
+    """`major:minor`, the same for every mount of one filesystem."""
 
 
 def parse(lines: Iterable[bytes]) -> list[Mount]:
     mounts = []
     for line in lines:
-        root, point = map(_unescaped, line.split(b" ")[3:5])
-        mounts.append(Mount(root, point, line.partition(b" - ")[2].partition(b" ")[0]))
+        id, _, device, root, point = map(_unescaped, line.split(b" ")[:5])
+        filesystem = line.partition(b" - ")[2].partition(b" ")[0]
+        mounts.append(Mount(root, point, filesystem, int(id), device))
     return mounts
+
+
+def mount_of(fd: int) -> Mount | None:
+    with open(f"/proc/self/fdinfo/{fd}", "rb") as facts, open(PATH, "rb") as table:
+        ids = [int(line.split()[1]) for line in facts if line.startswith(b"mnt_id:")]
+        return next((mount for mount in parse(table) if mount.id in ids), None)
 
 
 def _unescaped(field: bytes) -> bytes:

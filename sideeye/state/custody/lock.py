@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from sideeye.linux.descriptor import Descriptor
 from sideeye.model.refusal import Reason, Refused, refuse
-from sideeye.model.text import shown
+from sideeye.model.text import pasteable, shown
 from sideeye.state.durable import write_all
 from sideeye.state.failures import unstorable
 
@@ -25,11 +25,24 @@ class Holder(Struct, frozen=True):
     pid: int
     state: str
     command_line: str
+    is_foreign: bool = False
+    """Its pid is that of another pid namespace."""
+
+    @classmethod
+    def of(cls, pid: int, state: str = "") -> Holder:
+        words = []
+        with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
+            words = [os.fsdecode(word) for word in file.read(2000).rstrip(b"\0").split(b"\0")]
+        return cls(pid, state, pasteable(words))
 
     def __str__(self) -> str:
+        if self.is_foreign:
+            return f"pid {self.pid} in another container"
         return f"pid {self.pid} ({shown(self.command_line)})" if self.pid else "an unknown process"
 
     def is_alive(self) -> bool:
+        if self.is_foreign:
+            return True
         try:
             with open(f"/proc/{self.pid}/cmdline", "rb") as file:
                 return bool(file.read(1))
