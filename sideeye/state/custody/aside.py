@@ -56,7 +56,7 @@ def copy_aside(home: str, state: str, paths: Iterable[bytes]) -> Kept | None:
 
 
 def write_aside(home: str, tree: Tree) -> str:
-    place = _new_place(home)
+    place = new_place(home)
     tree = tree.edit(ROOT, mode=0o700, uid=os.geteuid(), gid=os.getegid(), xattrs=())
     write_tree(tree, place)
     try:
@@ -71,7 +71,7 @@ def write_aside(home: str, tree: Tree) -> str:
 def move_aside(home: str, path: str) -> Kept:
     """For an entry outside the state. On another filesystem it gets a new name where it is."""
     directory, name = os.path.split(path)
-    place = _new_place(home)
+    place = new_place(home)
     try:
         os.mkdir(place, 0o700)
         try:
@@ -89,5 +89,5 @@ def move_aside(home: str, path: str) -> Kept:
     return Kept(place, (os.fsencode(name),))
 
 
-def _new_place(home: str) -> str:
+def new_place(home: str) -> str:
     return os.path.join(make_private(home, "kept"), fresh_name(time.strftime("%Y%m%d-%H%M%S-")))

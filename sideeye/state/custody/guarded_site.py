@@ -12,14 +12,15 @@ from sideeye.linux import libc
 from sideeye.model.options import Limits
 from sideeye.model.tree import Kind, Tree, join
 from sideeye.state.custody.arrivals import return_arrivals
-from sideeye.state.custody.aside import Kept, copy_aside
+from sideeye.state.custody.aside import Kept
 from sideeye.state.custody.guards import require_restorable
 from sideeye.state.custody.outside_links import hold_links
+from sideeye.state.custody.overgrown import set_aside
 from sideeye.state.custody.records import LINK_PREFIX, Record
 from sideeye.state.failures import below, unreadable
 from sideeye.state.handles import Cursor
 from sideeye.state.reading import walk
-from sideeye.state.site.drift import Drift
+from sideeye.state.site.drift import LISTED_DEPTH_MAX, Drift
 from sideeye.state.site.scan import Scan
 from sideeye.state.site.site import Site
 from sideeye.state.store.pack import Pack
@@ -77,7 +78,7 @@ class GuardedSite(Site):
 
     def show(self, tree: Tree, *, stable_order: bool = False, atimes: bool = False) -> None:
         if self.has_arrivals:
-            self.kept += return_arrivals(self._record)
+            self.kept += return_arrivals(self._record, self.path)
             self._safe_inodes.update(status.st_ino for _, status in self._entries())
             self.has_arrivals = False
         self._keep_outsiders_changes(always=atimes)
@@ -120,7 +121,7 @@ class GuardedSite(Site):
         return paths
 
     def keep(self, paths: list[bytes]) -> Kept | None:
-        kept = copy_aside(self._record.home, self.path, paths)
+        kept = set_aside(self._record.home, self, paths)
         if kept is not None:
             self.kept.append(kept)
             self._kept_since_show.update(kept.paths)
@@ -141,6 +142,8 @@ class GuardedSite(Site):
             return
         changed = set()
         for path, status in self._entries():
+            if path.partition(b"/")[0] in self.spared:
+                continue
             # Moving a directory leaves the ctimes below it as they were.
             if since_ns <= status.st_ctime_ns <= now_ns or path.rpartition(b"/")[0] in changed:
                 self._known = None
@@ -149,7 +152,7 @@ class GuardedSite(Site):
                     changed.add(path)
         self._keep_once(changed)
 
-    def _before_undoing(self, fd: int, tree: Tree, drift: Drift) -> None:
+    def _before_undoing(self, fd: int, tree: Tree, drift: Drift) -> bool:
         try:
             moved_in = [
                 each for each in self._departures(fd, tree, drift) if self._is_moved_in(*each)
@@ -157,6 +160,7 @@ class GuardedSite(Site):
         except OSError as error:
             raise unreadable(self.path, b"", error) from error
         self._keep_moved_in(moved_in)
+        return bool(moved_in)
 
     def _departures(self, root_fd: int, tree: Tree, drift: Drift) -> Iterator[_Entry]:
         strays = {join(top, name) for parent, name in drift.strays for top in tree.paths(parent)}
@@ -167,7 +171,7 @@ class GuardedSite(Site):
                     status = os.fstat(fd)
                     yield path, status
                     if path in strays and stat.S_ISDIR(status.st_mode):
-                        yield from walk(fd, path, depth=self._limits.depth)
+                        yield from walk(fd, path, depth=LISTED_DEPTH_MAX)
 
     def _is_moved_in(self, path: bytes, status: os.stat_result) -> bool:
         if (
@@ -188,6 +192,6 @@ class GuardedSite(Site):
         """A command may have nested directories deeper than there are descriptors."""
         try:
             with suppress(FileNotFoundError, NotADirectoryError), self._open() as fd:
-                yield from walk(fd, depth=self._limits.depth)
+                yield from walk(fd, depth=max(self._limits.depth, LISTED_DEPTH_MAX))
         except OSError as error:
             raise unreadable(self.path, b"", error) from error

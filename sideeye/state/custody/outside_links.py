@@ -7,7 +7,7 @@ inode waits under a link in the restore record, and takes its names back at the 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from sideeye.model.tree import InodeId, Tree
 from sideeye.state.custody.guards import cannot_put_back
@@ -36,11 +36,17 @@ def hold_links(
 
 def give_links_back(record: Record, root_fd: int, found: Tree) -> None:
     """The directory shows `found`, with copies in the originals' places."""
+    held = {int(link.rpartition(LINK_PREFIX)[2]): link for link in record.files(LINK_PREFIX)}
+    give_names(root_fd, found, held)
+
+
+def give_names(root_fd: int, tree: Tree, held: Mapping[InodeId, str]) -> None:
+    """In a directory that shows `tree`, put the inodes at these links in place of their copies."""
     with Cursor(root_fd) as cursor:
-        for held in record.files(LINK_PREFIX):
-            for directory, name in found[int(held.rpartition(LINK_PREFIX)[2])].links:
-                with cursor.handle(found.paths(directory)[0]) as fd:
+        for inode, link in held.items():
+            for directory, name in tree[inode].links:
+                with cursor.handle(tree.paths(directory)[0]) as fd:
                     widen(fd)
                     os.unlink(name, dir_fd=fd)
-                    os.link(held, name, dst_dir_fd=fd, follow_symlinks=False)
-                    settle(fd, found[directory], is_handle=True, atimes=True, xattrs=False)
+                    os.link(link, name, dst_dir_fd=fd, follow_symlinks=False)
+                    settle(fd, tree[directory], is_handle=True, atimes=True, xattrs=False)

@@ -3,7 +3,8 @@
 holder       the lock, naming the run and the state
 snapshot     the state as it was found; synced before anything is changed
 empty        instead, when it was found empty; nothing is at stake, so it is not synced
-arrival-*    something that the operation moved in, until it is returned
+arrival-*    something that a command moved in, until it is returned
+.sideeye-*   a file of an arrival that has other hard links
 link-*       a found file that has a hard link outside the state
 """
 

@@ -12,10 +12,11 @@ from sideeye.model.options import Limits
 from sideeye.model.refusal import Refused
 from sideeye.model.tree import Kind, Tree
 from sideeye.state.custody.arrivals import return_arrivals
-from sideeye.state.custody.aside import Kept, copy_aside, move_aside
+from sideeye.state.custody.aside import Kept, move_aside
 from sideeye.state.custody.directory_lock import DirectoryLock
 from sideeye.state.custody.guards import is_inside
 from sideeye.state.custody.outside_links import give_links_back
+from sideeye.state.custody.overgrown import set_aside
 from sideeye.state.custody.records import (
     EMPTY_SNAPSHOT,
     SNAPSHOT,
@@ -83,17 +84,17 @@ def restore(state: str) -> Restored:
 def _restore_from(record: Record, state: str) -> Restored:
     snapshot = _load(record)
     was_at_stake = record.is_at_stake()
-    kept = return_arrivals(record)
+    kept = return_arrivals(record, state, after_a_kill=True)
     if snapshot is not None:
         header, found = snapshot
         site = Site(state, Store(record.directory), Limits())
         kept += clear_the_way(record, state)
-        in_the_way = (
+        in_the_way = [
             path
             for path in (site.differences(found) if os.path.lexists(state) else ())
             if not _is_directory_in_both(state, path, found)
-        )
-        if copies := copy_aside(record.home, state, in_the_way):
+        ]
+        if copies := set_aside(record.home, site, in_the_way):
             kept.insert(0, copies)
         put_back(record, site, header, found)
     if not kept:

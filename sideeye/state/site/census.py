@@ -5,10 +5,12 @@ from __future__ import annotations
 import heapq
 import stat
 from collections import Counter
+from itertools import islice
 
 from sideeye.model.options import Limits
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.text import counted, shown
+from sideeye.model.tree import InodeId, Kind, Tree
 from sideeye.state.reading import data_size, walk
 
 _NAMED_MAX = 3
@@ -60,6 +62,28 @@ def require_within_limits(root: str, root_fd: int, limits: Limits, *, force: boo
         if census.entries > limits.entries:
             census.stopped_early = True
             break
+    _require_fitting(root, census, limits)
+
+
+def require_tree_within_limits(root: str, tree: Tree, limits: Limits) -> None:
+    """The same for what a command has made of the directory."""
+    census = _Census()
+    seen: set[InodeId] = set()
+    for path, inode, node in islice(tree.walk(), 1, None):
+        if path.count(b"/") >= limits.depth:
+            raise too_deep(root, path, limits)
+        is_new_data = node.kind is Kind.FILE and inode not in seen
+        extents = node.content.extents() if is_new_data else ()
+        census.add(path, sum(extent.end - extent.start for extent in extents))
+        if len(node.links) > 1:
+            seen.add(inode)
+        if census.entries > limits.entries:
+            census.stopped_early = True
+            break
+    _require_fitting(root, census, limits)
+
+
+def _require_fitting(root: str, census: _Census, limits: Limits) -> None:
     if census.size > limits.state_bytes:
         raise _too_large(root, census, limits)
     if census.stopped_early:

@@ -6,6 +6,7 @@ import os
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 
 from sideeye.linux.descriptor import Descriptor
 from sideeye.model.content import Block, Content, block_digest
@@ -23,6 +24,10 @@ from sideeye.state.reading import (
     read_xattrs,
     walk,
 )
+
+# A command may have made more than there is memory or descriptors to list.
+LISTED_MAX = 100_000
+LISTED_DEPTH_MAX = 256
 
 
 class Drift:
@@ -89,7 +94,7 @@ class Comparison:
         return serves and not (self.drift.strays or self.drift.differing)
 
     def differing_paths(self) -> list[bytes]:
-        """On either side, all that differs and all that lies below a stray."""
+        """On either side, all that differs and what lies below a stray, within bounds."""
         paths = {path for inode in self.drift.differing for path in self._tree.paths(inode)}
         tops = (join(self._tree.paths(parent)[0], name) for parent, name in self.drift.strays)
         try:
@@ -107,7 +112,8 @@ class Comparison:
             status = os.fstat(fd)
             if stat.S_ISDIR(status.st_mode):
                 self._require_same_device(status)
-                return [path for path, _ in walk(fd, self._path)]
+                below = walk(fd, self._path, depth=LISTED_DEPTH_MAX)
+                return [path for path, _ in islice(below, LISTED_MAX)]
         return []
 
     def _inspect_at(self, cursor: Cursor, inode: InodeId, node: Inode) -> None:

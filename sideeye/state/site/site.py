@@ -26,6 +26,8 @@ class Site:
     def __init__(self, path: str, store: Store, limits: Limits) -> None:
         parent, name = os.path.split(os.path.abspath(path))
         self.path = os.path.join(os.path.realpath(parent), name)
+        self.spared: set[bytes] = set()
+        """Names in the top directory that belong to no tree, and that a rebuild leaves alone."""
         self._store, self._limits = store, limits
         self._mounts = Mounts(self.path)
         self._order = ListingOrder(self.path)
@@ -47,7 +49,8 @@ class Site:
                 self._known = None
             old, drift = self._recall(fd, tree) or (tree, self._compare(fd, tree, atimes).drift)
             self._known = None
-            self._before_undoing(fd, old, drift)
+            if self._before_undoing(fd, old, drift):
+                old, drift = tree, self._compare(fd, tree, atimes).drift
             move = Move(self.path, fd, old, drift, tree, atimes=atimes)
             move.run()
             if stable_order:
@@ -57,6 +60,10 @@ class Site:
 
     def disturbed(self) -> None:
         """A command ran here; the next show reads everything."""
+        self._known = None
+
+    def forget(self) -> None:
+        """Entries were taken away; the next show reads everything."""
         self._known = None
 
     def watch(self) -> None:
@@ -104,8 +111,12 @@ class Site:
                 raise unreadable(self.path, b"", error) from error
             return {**inodes, os.fstat(fd).st_ino: ROOT}
 
-    def _before_undoing(self, fd: int, tree: Tree, drift: Drift) -> None:
-        """The last chance to save what departs from `tree`. In a copy nothing is worth it."""
+    def _before_undoing(self, fd: int, tree: Tree, drift: Drift) -> bool:
+        """The last chance to save what departs from `tree`. In a copy nothing is worth it.
+
+        Returns whether the directory may have changed by that.
+        """
+        return False
 
     def _scan(self, like: Tree | None, visit: Visitor | None) -> Tree:
         self._known, self._watch_is_current = None, False
@@ -173,7 +184,7 @@ class Site:
     def _compare(self, fd: int, tree: Tree, atimes: bool) -> Comparison:
         self._watch_is_current = False
         comparison = Comparison(self.path, fd, tree, since_ns=self._began_ns, atimes=atimes)
-        comparison.everything()
+        comparison.everything().strays -= {(ROOT, name) for name in self.spared}
         return comparison
 
     def _follow(self, fd: int, tree: Tree, created: dict[InodeId, bytes]) -> None:
