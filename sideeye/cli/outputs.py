@@ -30,6 +30,7 @@ REPORT_FLAGS = (
     JSON_FLAG,
     _output("--junit", type=FILE, help="Write the report as JUnit XML."),
     _output("--html", type=FILE, help="Write the report as one page, with a timeline."),
+    _output("-v", "--verbose", is_flag=True, help="Tell every finding in full."),
 )
 
 

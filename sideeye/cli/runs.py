@@ -43,12 +43,13 @@ def run_jobs(
         if isinstance(document, Report):
             named.append((job.name, document))
         if len(jobs) > 1:
-            console.out(github.inert(f"== {shown(job.name)}\n{_text(document)}\n"))
+            console.out(github.inert(f"== {shown(job.name)}\n{_text(document, values)}\n"))
     if named:
         document = deciding_report(named)
     # Files first: a reader of stdout may take for ever, or act as soon as it sees the verdict.
     digest_line = outputs.write(document, named)
-    console.out(github.inert(_text(document) if len(jobs) == 1 else _summary(named, document)))
+    text = _text(document, values) if len(jobs) == 1 else _summary(named, document)
+    console.out(github.inert(text))
     if named and annotate:
         github.publish(named)
     console.err(digest_line)
@@ -90,10 +91,11 @@ def _refusal_in(document: Report | Preflight) -> Refusal | None:
     return None
 
 
-def _text(document: Report | Preflight) -> str:
+def _text(document: Report | Preflight, values: Mapping[str, Any]) -> str:
     from sideeye.render.text import report_text
 
-    return report_text(document, colour=console.wants_colour()).rstrip("\n") + "\n"
+    verbose = bool(values.get("verbose"))
+    return report_text(document, colour=console.wants_colour(), verbose=verbose).rstrip("\n") + "\n"
 
 
 def _summary(named: Named, deciding: Report | Preflight) -> str:

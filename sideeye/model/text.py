@@ -41,6 +41,10 @@ def listed(items: Iterable[bytes | str], most: int = 5) -> str:
     return ", ".join(names[:most]) + more
 
 
+def clipped(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
 def last_words(output: bytes, lines_max: int = 6, bytes_max: int = 1200) -> str:
     """The end of a command's output, each line made safe."""
     lines = [line for line in output[-bytes_max:].splitlines() if line.strip()]

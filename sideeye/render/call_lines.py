@@ -6,26 +6,28 @@ import re
 from collections.abc import Iterator, Sequence
 
 from sideeye.model.finding import Call, CallSite, Finding, Frame
-from sideeye.model.text import counted
-from sideeye.render.phrases import call_paths, is_library, relative
+from sideeye.model.text import clipped, counted
+from sideeye.render.faults import phrases_of
+from sideeye.render.phrases import call_paths, guilty_calls, is_library, relative
 from sideeye.render.section import Line, line
 
 _FRAMES_MAX = 4
 _PROGRAM_WIDTH = 100
+_PLACE_WIDTH = 40
 _PACKAGE_ROOT = re.compile(r"^.*/(site|dist)-packages/")
 
 
 def calls_around(finding: Finding) -> Iterator[Line]:
     calls, point = _without_idle_ends(finding), finding.crash_point
-    marked = finding.injected is not None
-    mark = line("mark", "---- power cut ----" if finding.power_cut else "---- crash ----")
+    fault = phrases_of(finding)
+    marked, mark = bool(fault.strikes), line("mark", f"---- {fault.mark} ----")
     for call, text in zip(calls, aligned(calls), strict=True):
         if not marked and call.point >= point:
             marked = True
             yield mark
-        if finding.injected is not None:
+        if fault.strikes:
             hit = call.point == point
-            yield line("mark", f"{text}  <-- injected") if hit else line("call", text)
+            yield line("mark", f"{text}  <-- {fault.mark}") if hit else line("call", text)
         else:
             yield line("call" if call.point < point else "faint", text)
     if calls and not marked:
@@ -37,7 +39,8 @@ def _without_idle_ends(finding: Finding) -> list[Call]:
     calls, point = list(finding.calls), finding.crash_point
     while calls and calls[0].error and calls[0].point < point - 1:
         del calls[0]
-    while calls and calls[-1].error and calls[-1].point > point and not finding.injected:
+    runs_on = phrases_of(finding).strikes
+    while calls and calls[-1].error and calls[-1].point > point and not runs_on:
         del calls[-1]
     return calls
 
@@ -69,9 +72,8 @@ def source_lines(calls: Sequence[Call], cwd: str | None) -> Iterator[Line]:
     listed: set[Frame] = set()
     for site, numbers in points.items():
         who = f"call{'s' * (len(numbers) > 1)} {' and '.join(map(str, numbers))}"
-        if not (frames := _telling_frames([frame for frame in site.frames if frame.line])):
-            cut = "..." if len(site.program) > _PROGRAM_WIDTH else ""
-            yield line("call", f"{who}: made by {site.program[:_PROGRAM_WIDTH]}{cut}")
+        if not (frames := _telling_frames(site)):
+            yield line("call", f"{who}: made by {clipped(site.program, _PROGRAM_WIDTH)}")
             continue
         *callers, innermost = frames
         yield line("call", f"{who}: {_place(innermost, cwd)}")
@@ -85,8 +87,22 @@ def source_lines(calls: Sequence[Call], cwd: str | None) -> Iterator[Line]:
         yield from _callers(new_callers, cwd)
 
 
-def _telling_frames(frames: Sequence[Frame]) -> list[Frame]:
-    """Without those at either end that belong to the language's own runtime."""
+def source_place(finding: Finding, cwd: str | None) -> str:
+    """The likeliest culprit in a word: its file and line, or else its program."""
+    sites = [call.site for call in guilty_calls(finding) if call.site]
+    for site in sites:
+        if frames := _telling_frames(site):
+            if not (compiled := site.frames[-1]).line and not _is_own(frames[-1]):
+                # The library's last Python frame only leads to the code that made the call.
+                return clipped(compiled.function, _PLACE_WIDTH)
+            return f"{_file(frames[-1], cwd)}:{frames[-1].line}"
+    program = sites[0].program.partition(" ")[0] if sites else ""
+    return clipped(program.rpartition("/")[2].strip("'"), _PLACE_WIDTH)
+
+
+def _telling_frames(site: CallSite) -> list[Frame]:
+    """Those with a line, less the ones at either end that belong to the language's runtime."""
+    frames = [frame for frame in site.frames if frame.line]
     telling = [at for at, f in enumerate(frames) if _is_own(f) or _PACKAGE_ROOT.match(f.file)]
     return list(frames[telling[0] : telling[-1] + 1]) if telling else []
 
@@ -108,6 +124,9 @@ def _is_own(frame: Frame) -> bool:
 
 def _place(frame: Frame, cwd: str | None) -> str:
     function = f" in {frame.function}" if frame.function else ""
+    return f"{_file(frame, cwd)}:{frame.line}{function}"
+
+
+def _file(frame: Frame, cwd: str | None) -> str:
     # An installed package is known by its import path.
-    file = _PACKAGE_ROOT.sub("", frame.file, count=1)
-    return f"{relative(file, cwd)}:{frame.line}{function}"
+    return relative(_PACKAGE_ROOT.sub("", frame.file, count=1), cwd)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from sideeye.model.finding import Consequence
+from sideeye.model.finding import Consequence, Finding
 from sideeye.model.text import counted, listed
 from sideeye.render.phrases import entry_state
 from sideeye.render.section import Line, Style, line
@@ -15,14 +15,18 @@ _VERSIONS = {"old": "still old", "new": "already new", None: "neither old nor ne
 _DIFF_STYLES: dict[str, Style] = {"-": "removed", "+": "added"}
 
 
-def files_left(consequence: Sequence[Consequence], truncated: bool, subject: str) -> Iterator[Line]:
-    """The files that matter in detail, and the others by name."""
+def files_left(finding: Finding, *, verbose: bool) -> Iterator[Line]:
+    """The files that matter in detail, the harmful ones first, and the others by name."""
+    ranks = {
+        path: rank for rank, path in enumerate(dict.fromkeys([finding.subject, *finding.paths]))
+    }
+    consequence = sorted(finding.consequence, key=lambda c: ranks.get(c.path, len(ranks)))
     lasting = [c for c in consequence if _is_lasting(c) and not c.declared_scratch]
-    named = [c for c in consequence if c.path == subject]
-    damaged = [c for c in lasting if c.matches is None and c.path != subject]
+    named = [c for c in consequence if c.path == finding.subject]
+    damaged = [c for c in lasting if c.matches is None and c.path != finding.subject]
     detailed = [*named, *damaged][:_DETAILED_MAX]
     for item in detailed:
-        yield from file_in_detail(item)
+        yield from file_in_detail(item, with_diffs=verbose or item is detailed[0])
     rest = [c for c in lasting if c not in detailed and not _is_directory(c)]
     temporary = [c for c in consequence if not _is_lasting(c) and c not in detailed]
     for label, items in (
@@ -35,7 +39,7 @@ def files_left(consequence: Sequence[Consequence], truncated: bool, subject: str
     ):
         if items:
             yield line("plain", f"{label}: {listed((c.path for c in items), most=4)}")
-    if truncated:
+    if finding.consequence_truncated:
         yield line("plain", f"More paths differ than the {counted(len(consequence), 'one')} kept.")
 
 
@@ -48,15 +52,16 @@ def every_file(consequence: Sequence[Consequence]) -> Iterator[Line]:
         yield line("plain", "The same as before the run and after it.")
 
 
-def file_in_detail(item: Consequence) -> Iterator[Line]:
-    left = entry_state(item.crashed, "missing")
+def file_in_detail(item: Consequence, *, with_diffs: bool = True) -> Iterator[Line]:
+    left = entry_state(item.crashed, "not there yet" if item.matches == "old" else "missing")
     if item.crashed is not None and (item.matches or (item.crashed.size and _is_lasting(item))):
         left = f"{_VERSIONS[item.matches]} ({left})"
     old, new = entry_state(item.before, "absent"), entry_state(item.completed, "absent")
-    yield line("plain", f"{item.path}: {left}; before the run {old}, after a whole run {new}")
+    yield line("file", f"{item.path}: {left}; before the run {old}, after a whole run {new}")
     if survival := old_bytes(item):
         yield line("plain", survival)
-    yield from diffs(item)
+    if with_diffs:
+        yield from diffs(item)
 
 
 def old_bytes(item: Consequence) -> str | None:

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
-from sideeye.model.finding import AddedSync, Call, Finding, InjectedError, PowerCut, RecoveryResult
-from sideeye.model.text import counted
+from sideeye.model.finding import AddedSync, Call, Finding, Harm, PowerCut, RecoveryResult
+from sideeye.model.text import counted, listed
 from sideeye.render.call_lines import aligned, calls_around, source_lines
+from sideeye.render.faults import phrases_of
 from sideeye.render.file_lines import files_left
-from sideeye.render.phrases import call_name, guilty_calls, window
+from sideeye.render.phrases import call_name, ending, guilty_calls, window
 from sideeye.render.section import Line, Section, line, lines, sections
 
 _LISTED_CALLS_MAX = 6
+_LISTED_PATHS_MAX = 6
+_HARMS: dict[Harm, str] = {
+    "data-loss": "the next run does not bring the content back",
+    "incomplete": "the next run succeeds, but leaves the work unfinished",
+    "stuck": "the next run fails or hangs",
+    "heals": "the next run repairs it",
+}
 _CONFIRMATIONS = {
     "real_kill": "by really killing the program there",
     "live_run": "in a live run of the program",
@@ -26,27 +34,48 @@ _RECOVERY_RESULTS = {
 }
 
 
-def finding_sections(finding: Finding, cwd: str | None = None) -> list[Section]:
+def finding_sections(
+    finding: Finding,
+    cwd: str | None = None,
+    *,
+    verbose: bool = False,
+    more: Mapping[str, list[Line]] | None = None,
+) -> list[Section]:
+    """`more` has further lines, by the label of their section."""
     diagnosis, cut = finding.diagnosis, finding.power_cut
-    return sections(
+    said = finding.observed + (finding.check_output or "")
+    candidates: list[tuple[str, Iterable[Line]]] = [
+        ("Harm", lines("prose", finding.harm and f"{finding.harm}: {_HARMS[finding.harm]}")),
+        ("Accepted", lines("prose", finding.accepted)),
         ("Calls", calls_around(finding)),
         ("Source", source_lines(guilty_calls(finding), cwd)),
         ("Lost", _lost(cut) if cut else ()),
         ("Survived", _survived(cut.survived, finding.calls) if cut and cut.lost else ()),
-        ("Then", _aftermath(finding.injected, finding.success_claimed) if finding.injected else ()),
-        ("Files", files_left(finding.consequence, finding.consequence_truncated, finding.subject)),
+        ("Then", _aftermath(finding)),
+        ("Files", files_left(finding, verbose=verbose)),
+        ("Paths", _paths(finding.paths, verbose)),
         (_speaker(finding), lines("quoted", finding.check_output)),
+        ("Symptom", () if (finding.symptom or "") in said else lines("quoted", finding.symptom)),
         ("Cause", lines("prose", diagnosis.explanation) if diagnosis else ()),
         ("Cure", lines("prose", diagnosis.cure) if diagnosis else ()),
-        ("Syncs", _fix(cut) if cut and cut.lost else ()),
+        ("Syncs", sync_lines(finding)),
         ("Note", lines("prose", finding.hint)),
         ("Recovery", recovery_lines(finding.recovery)),
+        ("Faults", ()),
         ("Window", _window(finding)),
         (
             "Basis" if finding.confirmation == "model" else "Confirmed",
             lines("prose", _confirmation(finding)),
         ),
-    )
+        ("Id", lines("plain", finding.id)),
+    ]
+    more = more or {}
+    return sections(*((label, [*own, *more.get(label, ())]) for label, own in candidates))
+
+
+def sync_lines(finding: Finding) -> list[Line]:
+    cut = finding.power_cut
+    return list(_fix(cut)) if cut and cut.lost else []
 
 
 def recovery_lines(recovery: RecoveryResult | None) -> list[Line]:
@@ -54,6 +83,11 @@ def recovery_lines(recovery: RecoveryResult | None) -> list[Line]:
         return []
     status = f" Its command exited {recovery.command_exit}." if recovery.command_exit else ""
     return lines("prose", _RECOVERY_RESULTS[recovery.result] + status)
+
+
+def _paths(paths: tuple[str, ...], verbose: bool) -> list[Line]:
+    most = len(paths) if verbose else _LISTED_PATHS_MAX
+    return lines("prose", listed(paths, most)) if len(paths) > 1 else []
 
 
 def _speaker(finding: Finding) -> str:
@@ -123,13 +157,12 @@ def _added_sync(sync: AddedSync) -> str:
     return f"add an fsync of {what} after call {sync.after.point}, {call_name(sync.after)}"
 
 
-def _aftermath(injected: InjectedError, claimed: bool) -> Iterator[Line]:
-    if injected.signal is not None:
-        end = f"is killed by signal {injected.signal}"
-    else:
-        end = "does not finish" if injected.exit_code is None else f"exits {injected.exit_code}"
-    text = "The error persists. " if injected.lasting else "The error strikes once. "
-    text += f"The program {'reports success and ' if claimed else ''}{end}."
+def _aftermath(finding: Finding) -> Iterator[Line]:
+    if (injected := finding.injected) is None:
+        return
+    fault = phrases_of(finding)
+    text = fault.lasting if injected.lasting else fault.once
+    text = f"{text} The program {ending(injected, finding.success_claimed)}.".lstrip()
     if injected.evicted:
         text += " This is what readers see once the kernel forgets the data that it could not sync."
     yield line("prose", text)

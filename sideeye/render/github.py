@@ -1,43 +1,63 @@
 """GitHub Actions workflow commands, which put a finding beside the line that caused it."""
 
+import heapq
 import os
 from collections.abc import Iterator
+from operator import itemgetter
 
-from sideeye.model.finding import Exhibit, Finding
+from sideeye.model.finding import Exhibit, Finding, Harm
 from sideeye.model.report import Report, Verdict
-from sideeye.model.text import shown
+from sideeye.model.text import listed, shown
 from sideeye.render import run_sections as run
-from sideeye.render.phrases import guilty_calls, headline, is_library
+from sideeye.render.causes import Cause, failing
+from sideeye.render.phrases import guilty_calls, headline, is_given, is_library, telling_line
 
+# Damage of unknown harm, and a run with no verdict, matter more than what is known to heal.
+_RANKS: dict[Harm | None, int] = {"data-loss": 0, "incomplete": 1, "stuck": 2, None: 3, "heals": 4}
 _MESSAGE_ESCAPES = {ord("%"): "%25", ord("\r"): "%0D", ord("\n"): "%0A"}
 _PROPERTY_ESCAPES = {**_MESSAGE_ESCAPES, ord(":"): "%3A", ord(","): "%2C"}
 
 
 def annotations(named: run.Named, workspace: str | None = None) -> str:
-    """A line for each finding, refusal and warning. GitHub wants files relative to the checkout."""
+    """A line for each cause, refusal and warning. GitHub shows only a step's first ten errors, so
+    the worst of all runs come first. It wants files relative to the checkout."""
     root = workspace or os.environ.get("GITHUB_WORKSPACE") or os.getcwd()
-    return "".join(line for name, report in named for line in _commands(name, report, root))
+    errors = heapq.merge(*(_errors(*each, root) for each in named), key=itemgetter(0))
+    warnings = (
+        _command("warning", {"title": f"sideeye: {name}"}, warning.split("\n"))
+        for name, report in named
+        for warning in (*report.define_warnings, *report.warnings)
+    )
+    return "".join([*(command for _, command in errors), *warnings])
 
 
-def _commands(name: str, report: Report, root: str) -> Iterator[str]:
-    title = f"sideeye {run.verdict_name(report.verdict)}: {name}"
-    found = run.exhibits(report) if report.verdict is Verdict.FAIL else ()
-    for exhibit in found:
-        place = _place(exhibit, report.command_cwd or root, root)
-        yield _command("error", {**place, "title": title}, _explanation(exhibit, report))
+def _errors(name: str, report: Report, root: str) -> Iterator[tuple[int, str]]:
+    """Each with its rank."""
+    verdict, found = run.verdict_name(report.verdict), failing(report)
+    for cause in found:
+        title = f"sideeye {verdict}{f' ({cause.harm})' if cause.harm else ''}: {name}"
+        properties = {**_place(cause.lead, report.command_cwd or root, root), "title": title}
+        yield _RANKS[cause.harm], _command("error", properties, _explanation(cause, report))
     if not found and report.verdict is not Verdict.PASS:
         message = (report.message or run.verdict_line(report)).split("\n")
-        next_step = [f"Next step: {report.next_step}"] if report.next_step else []
-        yield _command("error", {"title": title}, message + next_step)
-    for warning in (*report.define_warnings, *report.warnings):
-        yield _command("warning", {"title": f"sideeye: {name}"}, warning.split("\n"))
+        message += [f"Next step: {report.next_step}"] if report.next_step else []
+        yield _RANKS[None], _command("error", {"title": f"sideeye {verdict}: {name}"}, message)
 
 
-def _explanation(exhibit: Exhibit, report: Report) -> list[str]:
-    texts = [headline(exhibit, report.state)]
-    if isinstance(exhibit, Finding) and exhibit.diagnosis is not None:
-        texts += [exhibit.diagnosis.explanation, exhibit.diagnosis.cure]
-    if run.is_given(replay := exhibit.replay or report.replay):
+def _explanation(cause: Cause, report: Report) -> list[str]:
+    lead = cause.lead
+    texts = [headline(lead, report.state)]
+    if (said := telling_line(lead)) and said not in texts[0]:
+        texts.append(said)
+    if len(cause.faults) > 1:
+        texts.append(f"Faults: {', '.join(cause.faults)}")
+    if len(cause.paths) > 1:
+        texts.append(f"Paths: {listed(cause.paths)}")
+    if isinstance(lead, Finding) and lead.diagnosis is not None:
+        texts += [lead.diagnosis.explanation, lead.diagnosis.cure]
+    if cause.id:
+        texts.append(f"Id: {cause.id}")
+    if is_given(replay := lead.replay or report.replay):
         texts.append(replay)
     return texts
 

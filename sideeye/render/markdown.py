@@ -7,12 +7,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from sideeye.model.case import Omission
 from sideeye.model.evidence import Evidence
-from sideeye.model.finding import Boundary, Consequence, Exhibit, Finding
-from sideeye.model.report import Report, Verdict
+from sideeye.model.finding import Boundary, Consequence, Exhibit
+from sideeye.model.report import Report
 from sideeye.model.text import counted, shown
 from sideeye.render import run_sections as run
+from sideeye.render.cause_sections import in_brief, in_full
+from sideeye.render.causes import failing
+from sideeye.render.finding_list import table
 from sideeye.render.finding_sections import finding_sections, recovery_lines
-from sideeye.render.phrases import entry_state, headline
+from sideeye.render.phrases import entry_state, headline, is_given
 from sideeye.render.section import Line, Section, lines, sections
 
 # GitHub drops a step summary of more than 1 MiB altogether.
@@ -53,7 +56,7 @@ def evidence_markdown(evidence: Evidence, omissions: Sequence[Omission] = ()) ->
         *_omissions(omissions),
         *_sections(sections(("Not tested", _bullets(evidence.caveats))), "##"),
     ]
-    if run.is_given(evidence.replay):
+    if is_given(evidence.replay):
         blocks += ["## Reproduce", _HOW_TO_REPRODUCE.format(case=_code(evidence.case))]
         blocks.append(_fenced([shown(evidence.replay)], "sh"))
     return "\n\n".join(blocks) + "\n"
@@ -78,11 +81,15 @@ def summary_markdown(named: run.Named) -> str:
 
 def _run_details(name: str, report: Report) -> Iterator[str]:
     yield f"### {run.verdict_name(report.verdict)}: {_code(name)}"
-    for exhibit in run.exhibits(report) if report.verdict is Verdict.FAIL else ():
-        yield f"#### {_escaped(headline(exhibit, report.state))}"
-        if isinstance(exhibit, Finding):
-            yield from _sections(finding_sections(exhibit, report.command_cwd))
-        if run.is_given(replay := exhibit.replay or report.replay):
+    found = failing(report)
+    if len(found) > 1:
+        header, rows = table(found, report)
+        yield _table(header, ([_escaped(cell) for cell in row] for row in rows))
+    for number, cause in enumerate(found, 1):
+        position = f"Finding {number}: " if len(found) > 1 else ""
+        yield f"#### {position}{_escaped(headline(cause.lead, report.state))}"
+        yield from _sections(in_full(cause, report) if number == 1 else in_brief(cause, report))
+        if is_given(replay := cause.lead.replay or report.replay):
             yield _fenced([shown(replay)], "sh")
     yield from _sections(run.run_sections(report))
 
@@ -101,7 +108,7 @@ def _exhibit(evidence: Evidence) -> Exhibit:
 
 def _evidence_sections(evidence: Evidence) -> list[Section]:
     finding = evidence.finding
-    found = finding_sections(finding) if finding else []
+    found = finding_sections(finding, verbose=True) if finding else []
     return found + sections(
         ("Check said", () if finding else lines("quoted", evidence.checker.diagnostic)),
         ("Recovery", () if finding and finding.recovery else recovery_lines(evidence.recovery)),
@@ -162,7 +169,7 @@ def _bullets(texts: Iterable[str]) -> list[Line]:
 def _sections(content: Iterable[Section], heading: str | None = None) -> Iterator[str]:
     for label, body in content:
         yield f"{heading} {label}" if heading else f"**{label}**"
-        if all(line.style in ("prose", "plain") for line in body):
+        if all(line.style in ("prose", "plain", "file") for line in body):
             bulleted = all(line.text.startswith("- ") for line in body)
             yield ("\n" if bulleted else "\n\n").join(_escaped(line.text.strip()) for line in body)
         elif any(line.style in ("removed", "added") for line in body):

@@ -70,8 +70,7 @@ function showRun(index) {
   byId("headline").textContent = run.headline;
   byId("operation").textContent = run.operation;
   byId("about").replaceChildren(sectionList(run.sections));
-  byId("findings").replaceChildren(...run.findings.map(findingButton));
-  byId("findings").hidden = run.findings.length < 2;
+  showTable(run.table);
   const hasTimeline = run.timelines.length > 0;
   byId("timeline").hidden = !hasTimeline;
   byId("detail").hidden = !hasTimeline && !run.findings.length;
@@ -83,9 +82,27 @@ function showRun(index) {
   if (run.findings.length) showFinding(run.findings[0]);
 }
 
-function findingButton(finding, index) {
-  const extent = element("span", "extent", finding.extent);
-  const button = element("button", "", `${index + 1}. ${finding.headline}`, extent);
+function showTable({ header, rows }) {
+  const heads = header.map((text) => element("th", "", text));
+  document.querySelector("#findings thead").replaceChildren(element("tr", "", ...heads));
+  const made = rows.map((cells, cause) => {
+    // The button is for the keyboard. Its click rises to the row.
+    const content = (text, at) => (header[at] === "What broke" ? element("button", "", text) : text);
+    const row = element("tr", "", ...cells.map((text, at) => element("td", "", content(text, at))));
+    [...row.cells].forEach((cell, at) => (cell.dataset.column = header[at]));
+    row.addEventListener("click", () => showFinding(findingsOf(cause)[0]));
+    return row;
+  });
+  document.querySelector("#findings tbody").replaceChildren(...made);
+  byId("findings").hidden = rows.length < 2;
+}
+
+/** One for each fault under which the cause shows, the worst first. */
+const findingsOf = (cause) => view.run.findings.filter((finding) => finding.cause === cause);
+
+function findingButton(finding, label) {
+  const button = element("button", "", label);
+  button.setAttribute("aria-current", finding === view.finding);
   button.addEventListener("click", () => showFinding(finding));
   return button;
 }
@@ -168,7 +185,7 @@ function callRow(point) {
   number.style.width = `${String(endPoint()).length + 1}ch`;
   const state = faultsAt(point).length ? "fails" : inRanges(unjudged, point) ? "unjudged" : "";
   const row = element("div", `row ${state}`, number, laneMarker(lane), element("span", "op", op));
-  row.append(element("span", "paths", paths), element("span", "note", note));
+  row.append(element("span", "paths", paths), element("span", "note", note && `(${note})`));
   row.id = `point-${point}`;
   row.dataset.point = point;
   row.title = lane === undefined ? "" : `${op} ${paths} ${note}\n${laneName(lanes[lane])}`;
@@ -240,43 +257,56 @@ function goTo(point, finding = null) {
 function showDetail(nodes) {
   byId("detail").replaceChildren(...nodes);
   byId("detail").scrollTop = 0;
-  [...byId("findings").children].forEach((button, index) => {
-    button.setAttribute("aria-current", view.run.findings[index] === view.finding);
+  document.querySelectorAll("#findings tbody tr").forEach((row, cause) => {
+    row.setAttribute("aria-current", cause === view.finding?.cause);
   });
 }
 
 function findingDetail(finding) {
-  return [element("h2", "fails", finding.headline), sectionList(finding.sections)];
+  const all = findingsOf(finding.cause);
+  const choices = all.flatMap((other) => [" ", findingButton(other, other.kind)]);
+  return [
+    element("h2", "fails", finding.headline),
+    ...(all.length > 1 ? [element("p", "faults", "One cause, under", ...choices)] : []),
+    sectionList(finding.sections),
+  ];
 }
 
 function pointDetail() {
   const { point, finding, timeline } = view;
-  const moment = point < endPoint() ? `before call ${point}` : "after the last call";
+  const moment = point < endPoint() ? `at call ${point}` : "after the last call";
   const nodes = finding ? findingDetail(finding) : [];
-  const worlds = timeline.worlds.filter((world) => world.point === point);
-  for (const { fault, fails, sections } of worlds.filter((w) => w.fault !== finding?.fault)) {
-    const title = `After ${fault} ${moment}: ${fails ? "fails" : "nothing breaks"}`;
+  const told = finding ? findingsOf(finding.cause).filter((other) => other.point === point) : [];
+  const isUntold = (fault) => !told.some((other) => other.fault === fault);
+  const worlds = timeline.worlds.filter((world) => world.point === point && isUntold(world.fault));
+  for (const { fault, fails, sections } of worlds) {
+    const title = `With ${fault} ${moment}, ${fails ? "something" : "nothing"} breaks`;
     nodes.push(element("h2", fails ? "fails" : "", title), sectionList(sections));
   }
-  const told = [finding?.fault, ...worlds.filter((w) => w.fails).map((w) => w.fault)];
-  for (const fault of faultsAt(point).filter((other) => !told.includes(other))) {
-    nodes.push(element("h2", "fails", `After ${fault} ${moment}: fails`));
+  const isKept = (fault) => worlds.some((world) => world.fails && world.fault === fault);
+  const unkept = faultsAt(point).filter((fault) => isUntold(fault) && !isKept(fault));
+  const isUnjudged = inRanges(timeline.unjudged, point);
+  const notes = [];
+  if (unkept.length) {
+    const also = nodes.length ? "also " : "";
+    notes.push(`Something ${also}breaks with ${unkept.join(" or ")} ${moment}.`);
   }
-  if (inRanges(timeline.unjudged, point)) {
-    nodes.push(element("h2", "", `Not judged: a world ${moment}`));
+  if (isUnjudged) notes.push(`A world ${moment} was not judged.`);
+  if (!nodes.length) {
+    if (!notes.length) notes.push(`No failure was found ${moment}.`);
+    notes.push("The page keeps the files of some worlds only, and of none at this point.");
   }
-  if (!nodes.length) nodes.push(element("h2", "", `No failure was found in a world ${moment}`));
-  if (!finding && !worlds.length) {
-    nodes.push(element("p", "", "The page keeps the files of some worlds only, and not of this one."));
-  }
-  return [...nodes, ...findingLinks()];
+  return [...nodes, ...notes.map((note) => element("p", "", note)), ...findingLinks()];
 }
 
+/** To each other cause whose window holds the selected point. */
 function findingLinks() {
-  return view.run.findings.flatMap((finding, index) => {
-    const covers = finding.order === view.order && inRanges([finding.window], view.point);
-    if (!covers || finding === view.finding) return [];
-    return [element("p", "", "In the window of ", findingButton(finding, index))];
+  const covers = (other) => other.order === view.order && inRanges([other.window], view.point);
+  return view.run.table.rows.flatMap((_, cause) => {
+    const finding = findingsOf(cause).find(covers);
+    if (!finding || cause === view.finding?.cause) return [];
+    const label = `${cause + 1}. ${finding.headline}`;
+    return [element("p", "", "In the window of ", findingButton(finding, label))];
   });
 }
 

@@ -5,41 +5,50 @@ from __future__ import annotations
 from typing import Any
 
 from sideeye.model.finding import Exhibit, Finding
-from sideeye.model.report import Report, Verdict
+from sideeye.model.report import Report
 from sideeye.model.text import shown
 from sideeye.model.timeline import Timeline, WorldDetail
 from sideeye.render import run_sections as run
+from sideeye.render.cause_sections import in_full, replay_section
+from sideeye.render.causes import Cause, failing
+from sideeye.render.faults import PHRASES, fault_of, phrases_of
 from sideeye.render.file_lines import every_file
-from sideeye.render.finding_sections import finding_sections
-from sideeye.render.phrases import FAULT_NAMES, call_paths, headline, window
+from sideeye.render.finding_list import table
+from sideeye.render.phrases import call_paths, headline
 from sideeye.render.section import line, lines, sections
 
 
 def run_data(name: str, report: Report) -> dict[str, Any]:
-    found = run.exhibits(report) if report.verdict is Verdict.FAIL else ()
+    found = failing(report)
     return {
         "name": shown(name),
         "verdict": run.verdict_name(report.verdict),
         "headline": run.verdict_line(report),
         "operation": shown(report.operation or ""),
-        "findings": [_finding(exhibit, report) for exhibit in found],
+        "table": table(found, report)._asdict(),
+        "findings": [
+            _finding(exhibit, cause, position, report)
+            for position, cause in enumerate(found)
+            for exhibit in cause.exhibits
+        ],
         "timelines": [_timeline(timeline) for timeline in report._timelines],
         "sections": run.run_sections(report),
     }
 
 
-def _finding(exhibit: Exhibit, report: Report) -> dict[str, Any]:
+def _finding(exhibit: Exhibit, cause: Cause, position: int, report: Report) -> dict[str, Any]:
+    """`position` is that of its cause in the table."""
     finding = exhibit if isinstance(exhibit, Finding) else None
-    replay = exhibit.replay or report.replay
+    told = cause if exhibit is cause.lead else Cause(exhibit)
     return {
+        "cause": position,
         "headline": headline(exhibit, report.state),
         "point": exhibit.crash_point,
         "order": finding.order - 1 if finding else 0,
-        "fault": FAULT_NAMES[finding.fault if finding else "crash"],
+        "kind": fault_of(exhibit),
+        "fault": phrases_of(exhibit).name,
         "window": finding.window if finding else (exhibit.crash_point, exhibit.crash_point),
-        "extent": window(finding) if finding else "",
-        "sections": (finding_sections(finding, report.command_cwd) if finding else [])
-        + sections(("Replay", lines("command", replay if run.is_given(replay) else None))),
+        "sections": in_full(told, report, verbose=True) + replay_section(exhibit, report.replay),
     }
 
 
@@ -60,7 +69,7 @@ def _timeline(timeline: Timeline) -> dict[str, Any]:
             {"pid": pid, "tid": tid, "program": shown(timeline.programs.get(pid, ""))}
             for pid, tid in lanes
         ],
-        "failing": {FAULT_NAMES[fault]: ranges for fault, ranges in timeline.failing.items()},
+        "failing": {PHRASES[fault].name: ranges for fault, ranges in timeline.failing.items()},
         "unjudged": timeline.unjudged,
         "worlds": [_world(world) for world in timeline.worlds],
     }
@@ -69,7 +78,7 @@ def _timeline(timeline: Timeline) -> dict[str, Any]:
 def _world(world: WorldDetail) -> dict[str, Any]:
     return {
         "point": world.point,
-        "fault": FAULT_NAMES[world.fault],
+        "fault": PHRASES[world.fault].name,
         "fails": bool(world.observed),
         "sections": sections(
             ("Broken", [line("prose", text) for text in world.observed]),

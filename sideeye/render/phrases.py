@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from sideeye.model.define import Fault
+from typing import TypeGuard
+
 from sideeye.model.finding import Boundary, Call, Entry, Exhibit, Finding, Frame, InjectedError
 from sideeye.model.text import counted, shown
+from sideeye.render.faults import phrases_of
 
-FAULT_NAMES: dict[Fault, str] = {
-    "crash": "a crash",
-    "power-loss": "a power cut",
-    "disk-full": "a full disk",
-    "io-error": "an I/O error",
-}
 _ERROR_MEANINGS = {"ENOSPC": "disk full", "EIO": "I/O error"}
 _LIBRARY_PATHS = ("/usr/lib/", "/usr/local/lib/", "/usr/include/", "<", "../sysdeps/")
 _LIBRARY_PARTS = (
@@ -28,32 +24,53 @@ _SAID_WIDTH = 80
 
 def headline(exhibit: Exhibit, state: str | None) -> str:
     """What broke and when, in one line."""
-    harm = _harm(exhibit)
+    damage = _damage(exhibit)
     # A colon brings in sizes or a check's own words, which the moment must not seem to continue.
-    return shown(harm + (" - " if ": " in harm else " ") + _moment(exhibit, state))
+    return shown(damage + (" - " if ": " in damage else " ") + moment(exhibit, state))
 
 
-def _harm(exhibit: Exhibit) -> str:
-    if not isinstance(exhibit, Finding) or exhibit.violation not in ("view", "checker"):
+def what_broke(exhibit: Exhibit) -> str:
+    """For a list, where a command's own words tell findings apart best."""
+    return (_is_by_command(exhibit) and telling_line(exhibit)) or _damage(exhibit)
+
+
+def telling_line(exhibit: Exhibit) -> str | None:
+    if isinstance(exhibit, Finding) and exhibit.symptom:
+        return exhibit.symptom
+    return (exhibit.observed.partition(": ")[2] or None) if _is_by_command(exhibit) else None
+
+
+def _is_by_command(exhibit: Exhibit) -> bool:
+    return isinstance(exhibit, Finding) and exhibit.violation in ("view", "checker")
+
+
+def _damage(exhibit: Exhibit) -> str:
+    if not isinstance(exhibit, Finding) or not _is_by_command(exhibit):
         return exhibit.observed
-    # A check names no path, and all that it said follows in the finding.
-    ending, _, said = exhibit.observed.partition(": ")
-    harm = ending if len(said) > _SAID_WIDTH and exhibit.check_output else exhibit.observed
+    # All that a check said follows in the finding.
+    end, _, said = exhibit.observed.partition(": ")
+    damage = end if len(said) > _SAID_WIDTH and exhibit.check_output else exhibit.observed
+    # A file may be empty by chance, as a log is. Only one that the finding names is blamed.
     for item in exhibit.consequence:
-        lasts = item.completed is not None and not item.declared_scratch
-        if lasts and item.matches is None and item.crashed in (None, _EMPTY_FILE):
-            return f"{item.path} is {entry_state(item.crashed, 'missing')} and {harm}"
-    return harm
+        named = item.path in (exhibit.subject, *exhibit.paths[:1])
+        if named and item.matches is None and item.crashed in (None, _EMPTY_FILE):
+            return f"{item.path} is {entry_state(item.crashed, 'missing')} and {damage}"
+    return damage
 
 
-def _moment(exhibit: Exhibit, state: str | None) -> str:
-    finding = exhibit if isinstance(exhibit, Finding) else None
+def moment(exhibit: Exhibit, state: str | None) -> str:
+    finding, fault = exhibit if isinstance(exhibit, Finding) else None, phrases_of(exhibit)
     names = {call.point: call_name(call) for call in finding.calls} if finding else {}
     after = names.get(exhibit.crash_point - 1) or _boundary(exhibit.after, state)
     before = names.get(exhibit.crash_point) or _boundary(exhibit.before, state)
-    if finding and finding.injected:
-        return f"when {before} {_injection(finding.injected)}"
-    event = f"after {FAULT_NAMES[finding.fault if finding else 'crash']}"
+    if fault.strikes:
+        injected = finding.injected if finding else None
+        error = _error(injected) if injected else fault.name
+        if injected and injected.short_bytes:
+            placed = counted(injected.short_bytes, "byte")
+            return f"when {before} places only {placed} before {error}"
+        return "when " + fault.strikes.format(call=before, error=error)
+    event = f"after {fault.name}"
     if not after:
         return f"{event} before the first call" + (f", {before}" if before else "")
     if not before:
@@ -63,13 +80,22 @@ def _moment(exhibit: Exhibit, state: str | None) -> str:
     return f"{event} between {after} and {before}"
 
 
-def _injection(injected: InjectedError) -> str:
-    error = shown(injected.error)
-    if injected.error in _ERROR_MEANINGS:
-        error += f" ({_ERROR_MEANINGS[injected.error]})"
-    if injected.short_bytes:
-        return f"places only {counted(injected.short_bytes, 'byte')} before {error}"
-    return f"fails with {error}"
+def _error(injected: InjectedError) -> str:
+    meaning = _ERROR_MEANINGS.get(injected.error)
+    return shown(injected.error) + (f" ({meaning})" if meaning else "")
+
+
+def ending(injected: InjectedError, claimed: bool) -> str:
+    """How the program ends after a fault that it lived through."""
+    if injected.signal is not None:
+        end = f"is killed by signal {injected.signal}"
+    else:
+        end = "does not finish" if injected.exit_code is None else f"exits {injected.exit_code}"
+    return f"reports success and {end}" if claimed else end
+
+
+def is_given(field: str | None) -> TypeGuard[str]:
+    return field not in (None, "", "-", "(none)", "(not saved)")
 
 
 def call_name(call: Call) -> str:
@@ -90,7 +116,7 @@ def entry_state(entry: Entry | None, absent: str) -> str:
 
 def window(finding: Finding) -> str:
     first, last = finding.window
-    noun = "call" if finding.injected else "crash point"
+    noun = "call" if phrases_of(finding).strikes else "crash point"
     return f"{noun} {first:,}" if first == last else f"{noun}s {first:,} to {last:,}"
 
 
@@ -106,7 +132,7 @@ def guilty_calls(finding: Finding) -> list[Call]:
     if finding.power_cut is not None and finding.power_cut.lost:
         first = finding.power_cut.lost[0]
         return [first, *(call for call in sides if first.point < call.point < point)]
-    return sides[::-1] if finding.injected or finding.success_claimed else sides
+    return sides[::-1] if phrases_of(finding).strikes or finding.success_claimed else sides
 
 
 def relative(path: str, directory: str | None) -> str:

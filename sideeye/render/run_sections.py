@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TypeGuard
 
-from sideeye.model.finding import Exhibit
 from sideeye.model.refusal import Reason
 from sideeye.model.report import Coverage, Observed, Preflight, Report, Verdict
 from sideeye.model.text import counted, listed, shown
-from sideeye.render.phrases import FAULT_NAMES, headline
+from sideeye.render.causes import failing
+from sideeye.render.faults import PHRASES
+from sideeye.render.phrases import headline, is_given
 from sideeye.render.section import Line, Section, line, lines, sections
 
 Named = Sequence[tuple[str, Report]]
@@ -34,11 +34,6 @@ def verdict_name(verdict: Verdict) -> str:
     return verdict.value.replace("_", " ")
 
 
-def exhibits(report: Report) -> Sequence[Exhibit]:
-    """A report of the Zig sideeye has no findings, only its earliest failures."""
-    return report.findings or [e for e in (report.earliest, report.checker_earliest) if e]
-
-
 def reason(report: Report) -> Reason | None:
     return report.unknown_reason or report.setup_error_reason
 
@@ -46,10 +41,11 @@ def reason(report: Report) -> Reason | None:
 def verdict_line(report: Report) -> str:
     """What follows the verdict's name."""
     if report.verdict is Verdict.FAIL:
-        found = exhibits(report)
-        return headline(found[0], report.state) if found else counted(report.violations, "failure")
+        if found := failing(report):
+            return headline(found[0].lead, report.state)
+        return counted(report.violations, "failure")
     if report.verdict is Verdict.PASS:
-        faults = [FAULT_NAMES[coverage.fault] for coverage in report.coverage] or ["a fault"]
+        faults = [PHRASES[coverage.fault].name for coverage in report.coverage] or ["a fault"]
         events = " or ".join(filter(None, [", ".join(faults[:-1]), faults[-1]]))
         skipped = sum(coverage.skipped for coverage in report.coverage)
         caveat = f", with {counted(skipped, 'world')} skipped" if skipped else ""
@@ -58,12 +54,10 @@ def verdict_line(report: Report) -> str:
 
 
 def replay_command(report: Report) -> str | None:
-    candidates = (report.replay, *(exhibit.replay for exhibit in exhibits(report)))
+    """Of the worst finding. The report's own is that of the earliest."""
+    replays = [cause.lead.replay for cause in failing(report)]
+    candidates = (*replays[:1], report.replay, *replays[1:])
     return next((shown(command) for command in candidates if is_given(command)), None)
-
-
-def is_given(field: str | None) -> TypeGuard[str]:
-    return field not in (None, "", "-", "(none)", "(not saved)")
 
 
 def run_sections(report: Report) -> list[Section]:

@@ -7,8 +7,11 @@ from typing import Literal, NamedTuple
 
 from sideeye.model.text import shown
 
-Style = Literal["prose", "plain", "call", "faint", "mark", "quoted", "removed", "added", "command"]
-"""`prose` may be wrapped and `plain` may not; the others are set in a fixed-width face."""
+Style = Literal[
+    "prose", "plain", "file", "call", "faint", "mark", "quoted", "removed", "added", "command"
+]
+"""`prose` may be wrapped and `plain` may not. `file` is plain, and opens what is said of one file.
+The others are set in a fixed-width face."""
 
 
 class Line(NamedTuple):

@@ -3,94 +3,87 @@
 from __future__ import annotations
 
 import textwrap
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from sideeye.model.finding import Exhibit, Finding
-from sideeye.model.report import Preflight, Report, Verdict
+from sideeye.model.report import Preflight, Report
 from sideeye.model.text import counted
 from sideeye.render import run_sections as run
-from sideeye.render.finding_sections import finding_sections
-from sideeye.render.phrases import guilty_calls, headline
-from sideeye.render.section import Line, Section, lines, sections
+from sideeye.render.cause_sections import (
+    ADVICE,
+    in_brief,
+    in_full,
+    replay_section,
+    under_other_faults,
+)
+from sideeye.render.causes import Cause, failing
+from sideeye.render.finding_list import Table, table
+from sideeye.render.phrases import headline
+from sideeye.render.section import Line, Section, lines
 
 _WIDTH = 100
 _LABEL_WIDTH = 14
 _BOLD, _FAINT, _RED, _GREEN, _YELLOW = "1", "2", "31", "32", "33"
 _STYLE_COLOURS = {"faint": _FAINT, "mark": f"{_BOLD};{_RED}", "removed": _RED, "added": _GREEN}
 _VERDICT_COLOURS = {"PASS": _GREEN, "ACCEPTED": _GREEN, "FAIL": _RED}
-_ADVICE = ("Cure", "Syncs", "Note")
-_CONTINUING = (*_ADVICE, "Survived", "Confirmed", "Basis", "Replay")
-_ALIKE_IN_FULL_MAX = 3
-_IN_BRIEF = ("Recovery", "Window", "Confirmed", "Basis")
+_CONTINUING = (*ADVICE, "Paths", "Symptom", "Survived", "Confirmed", "Basis", "Id", "Replay")
 _GUTTER_STYLES = ("quoted", "removed", "added")
+_TABLE_ROWS_MAX = 15
+# Past this line, and past this many, findings have only their row in the table.
+_BRIEFS_END, _TOLD_MIN = 96, 3
 
 
-def report_text(document: Report | Preflight, *, colour: bool) -> str:
+def report_text(document: Report | Preflight, *, colour: bool, verbose: bool = False) -> str:
     """Ends with a newline. The last line of a FAIL is the command that replays it."""
     page = _Page(colour)
     if isinstance(document, Preflight):
         page.title(*run.preflight_line(document))
         page.sections(run.preflight_sections(document))
     else:
-        page.title(run.verdict_name(document.verdict), run.verdict_line(document))
-        if document.verdict is Verdict.FAIL:
-            _failure(page, document)
-        else:
-            page.sections(run.run_sections(document))
+        _report(page, document, verbose)
     return "\n".join(page.lines) + "\n"
 
 
-def _failure(page: _Page, report: Report) -> None:
-    found, replay = run.exhibits(report), run.replay_command(report)
-    said: dict[tuple[Line, ...], int] = {}
-    alike: dict[Hashable, list[int]] = defaultdict(list)
-    for number, exhibit in enumerate(found, 1):
-        if len(found) > 1:
-            title = f"Finding {number} of {len(found)}"
-            page.lines += ["", page.paint(_BOLD, f"{title}: {headline(exhibit, report.state)}")]
-        own_replay = exhibit.replay if len(found) > 1 and run.is_given(exhibit.replay) else None
-        earlier = alike[_mistake(exhibit) or number]
-        in_full = len(earlier) < _ALIKE_IN_FULL_MAX
-        body = _details(exhibit, report, said, number) if in_full else _brief(exhibit, earlier[0])
-        page.sections([*body, *_commands(own_replay)], spaced=in_full)
-        earlier.append(number)
+def _report(page: _Page, report: Report, verbose: bool) -> None:
+    found = failing(report)
+    page.title(run.verdict_name(report.verdict), run.verdict_line(report))
     if len(found) > 1:
-        page.lines += ["", page.paint(_BOLD, f"In all: {counted(len(found), 'finding')}")]
+        page.table(table(found, report), len(found) if verbose else _TABLE_ROWS_MAX)
+    _findings(page, found, report, verbose)
     page.sections(run.run_sections(report))
-    if replay is not None:
+    if found and (replay := run.replay_command(report)):
         page.lines += ["", f"To see {'the first' if len(found) > 1 else 'it'} again:", replay]
 
 
-def _details(
-    exhibit: Exhibit, report: Report, said: dict[tuple[Line, ...], int], number: int
+def _findings(page: _Page, found: Sequence[Cause], report: Report, verbose: bool) -> None:
+    several, told = len(found) > 1, 0
+    advice: dict[tuple[Line, ...], int] = {}
+    for number, cause in enumerate(found, 1):
+        if not verbose and told >= _TOLD_MIN and len(page.lines) > _BRIEFS_END:
+            break
+        told, whole = number, verbose or number == 1
+        if several:
+            page.heading(f"Finding {number}: {headline(cause.lead, report.state)}")
+        body = in_full(cause, report, verbose=verbose) if whole else in_brief(cause, report)
+        replay = replay_section(cause.lead) if several else []
+        page.sections([*_said_once(body, advice, number), *replay], spaced=whole, apart=whole)
+        for other, differences in under_other_faults(cause, report) if verbose else ():
+            page.heading(f"The same cause: {headline(other, report.state)}")
+            page.sections([*differences, *replay_section(other)], spaced=True)
+    if several:
+        untold = f", of which {len(found) - told:,} are not told above" if told < len(found) else ""
+        more = "" if verbose else ". For the whole of each: --verbose, or `sideeye evidence CASE`"
+        page.heading(f"In all: {counted(len(found), 'finding')}", untold + more)
+
+
+def _said_once(
+    body: Iterable[Section], advice: dict[tuple[Line, ...], int], number: int
 ) -> Iterator[Section]:
-    """`said` remembers which finding first gave each piece of advice."""
-    if not isinstance(exhibit, Finding):
-        return
-    for label, content in finding_sections(exhibit, report.command_cwd):
-        first = said.setdefault(tuple(content), number) if label in _ADVICE else number
+    """`advice` remembers which finding first gave each piece."""
+    for label, content in body:
+        first = advice.setdefault(tuple(content), number) if label in ADVICE else number
         yield Section(
             label, content if first == number else lines("prose", f"As for finding {first}.")
         )
-
-
-def _mistake(exhibit: Exhibit) -> Hashable:
-    """Equal where the same code does the same harm to several files, as a loop does."""
-    if not isinstance(exhibit, Finding) or exhibit.diagnosis is None or exhibit.check_output:
-        return None
-    sites = tuple(call.site for call in guilty_calls(exhibit))
-    return (exhibit.fault, exhibit.diagnosis.name, sites) if sites and all(sites) else None
-
-
-def _brief(exhibit: Exhibit, first: int) -> Iterator[Section]:
-    assert isinstance(exhibit, Finding)
-    yield Section("Cause", lines("prose", f"As for finding {first}, with the same source."))
-    yield from (section for section in finding_sections(exhibit) if section.label in _IN_BRIEF)
-
-
-def _commands(replay: str | None) -> list[Section]:
-    return sections(("Replay", lines("command", replay)))
 
 
 def _defused(row: str) -> str:
@@ -110,10 +103,24 @@ class _Page:
         colour = _VERDICT_COLOURS.get(verdict, _YELLOW)
         self.lines.append(f"{self.paint(f'{_BOLD};{colour}', verdict)}  {self.paint(_BOLD, text)}")
 
-    def sections(self, sections: Iterable[Section], *, spaced: bool = False) -> None:
+    def heading(self, text: str, aside: str = "") -> None:
+        self.lines += ["", self.paint(_BOLD, text) + aside]
+
+    def table(self, content: Table, rows_max: int) -> None:
+        rows = [content.header, *content.rows[:rows_max]]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        header, *body = ("  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in rows)
+        self.lines += ["", self.paint(_BOLD, header), *body]
+        if rest := content.rows[rows_max:]:
+            self.lines.append(f"  and {len(rest):,} more")
+
+    def sections(
+        self, sections: Iterable[Section], *, spaced: bool = False, apart: bool = True
+    ) -> None:
+        """`apart` leaves a line free before the first, and `spaced` between topics."""
         for index, (label, content) in enumerate(sections):
             rows = [row for line in content for row in self._rows(line)]
-            if not index or (spaced and label not in _CONTINUING):
+            if (spaced and label not in _CONTINUING) if index else apart:
                 self.lines.append("")
             padding = " " * (_LABEL_WIDTH - 2 - len(label))
             self.lines.append(f"  {self.paint(_BOLD, label)}{padding}{rows[0]}")

@@ -131,6 +131,32 @@ def timeline(calls=CALLS, failing=((2, 2),)):
 
 FAIL = judged(Verdict.FAIL, FINDING)
 PASS = judged(Verdict.PASS)
+TRUNCATION = tuple(
+    replace(
+        finding,
+        id="3f9a1c07",
+        harm=harm,
+        case=f"cases/00000{number}.json",
+        replay=f"sideeye replay cases/00000{number}.json",
+    )
+    for number, finding, harm in (
+        (1, FINDING, "data-loss"),
+        (2, POWER_CUT, "data-loss"),
+        (3, DISK_FULL, "heals"),
+    )
+)
+LOCKED = replace(
+    FINDING,
+    id="0badcafe",
+    harm="stuck",
+    observed="lock is left",
+    symptom="another process holds the lock",
+    calls=tuple(replace(call, site=CallSite(program="/bin/flock lock true")) for call in CALLS),
+    check_output=None,
+    diagnosis=None,
+    replay="sideeye replay cases/000004.json",
+)
+SEVERAL = judged(Verdict.FAIL, *TRUNCATION[:2], LOCKED, TRUNCATION[2])
 UNKNOWN = refused_report(Refusal(Reason.STATE_NOT_QUIESCENT, "db (pid 7) writes on", "stop it"))
 SETUP_ERROR = refused_report(
     Refusal(Reason.SETUP_FAILED, "setup exited 2:\nno such file", "mend it")
@@ -181,7 +207,9 @@ def _is_closed(hint):
     return any(get_origin(option) is Literal for option in (hint, *get_args(hint)))
 
 
+_TOLD = {"id": "3f9a1c07", "harm": "stuck", "symptom": "locked", "paths": ("notes", "index")}
+_VARIED = judged(Verdict.FAIL, replace(FINDING, **_TOLD), replace(POWER_CUT, **_TOLD), DISK_FULL)
 HOSTILE_RUNS = [
     (HOSTILE, poisoned(replace(report, warnings=("careful",), _timelines=(timeline(),))))
-    for report in (judged(Verdict.FAIL, FINDING, POWER_CUT, DISK_FULL), PASS, UNKNOWN, SETUP_ERROR)
+    for report in (_VARIED, PASS, UNKNOWN, SETUP_ERROR)
 ]

@@ -22,7 +22,7 @@ def test_only_a_pass_is_a_pass_in_junit():
 
 def test_junit_is_valid_whatever_the_names():
     (suite,) = fromstring(junit_xml(reports.HOSTILE_RUNS))
-    assert [len(case) for case in suite] == [1] * 4
+    assert [len(case) for case in suite] == [1] * 5
     assert all("]]> -->" in case.get("name") and "]]>" in case[0].text for case in suite)
 
 
@@ -51,7 +51,7 @@ def test_refusals_are_errors_and_a_pass_is_silent():
 
 def test_hostile_text_forges_no_command_or_property():
     lines = annotations(reports.HOSTILE_RUNS, "/srv").splitlines()
-    findings, refusals, warnings = 3, 2, 4
+    findings, refusals, warnings = 2, 2, 4
     assert len(lines) == findings + refusals + warnings
     for line in lines:
         _, command, message = line.split("::", 2)

@@ -152,3 +152,27 @@ def test_the_policy_stops_any_other_script(show):
     )
     assert page.driver.title == "sideeye: FAIL"
     assert "Content Security Policy" in page.driver.get_log("browser")[0]["message"]
+
+
+def test_the_list_has_a_row_for_each_cause_and_leads_to_each_fault(show):
+    page = show(("a", replace(reports.SEVERAL, _timelines=(timeline(),))))
+    first, second = page.all("#findings tbody tr")
+    assert first.text == "1 data-loss notes is empty store.py:12 crash and 2 more"
+    assert page.text("#detail .faults") == "One cause, under crash power-loss disk-full"
+    page.all("#detail .faults button")[2].click()
+    assert "No space left on device" in page.text("#detail")
+    assert first.get_attribute("aria-current") == "true"
+    second.click()
+    assert "another process holds the lock" in page.text("#detail")
+    assert first.get_attribute("aria-current") == "false"
+
+
+def test_no_heading_stands_over_nothing(show):
+    failing = {"crash": ((2, 3),), "disk-full": ((1, 3),), "io-error": ((1, 3),)}
+    shown = replace(timeline(), failing=failing, unjudged=((3, 3),))
+    page = show(("a", replace(FAIL, _timelines=(shown,))))
+    for point in (1, 2, 3):
+        page.all(f"#point-{point}")[0].click()
+        assert "a full disk or an I/O error" in page.text("#detail")
+        assert len(page.all("#detail h2")) == len(page.all("#detail h2 + dl"))
+    assert "was not judged" in page.text("#detail")

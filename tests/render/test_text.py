@@ -45,10 +45,12 @@ def test_a_finding_tells_the_whole_story_in_order():
     assert "L0" not in text(FAIL)
 
 
-def test_a_failing_check_leads_with_the_file_that_is_gone_and_not_with_a_long_message():
+def test_a_failing_check_blames_only_a_file_that_the_finding_names():
     finding = replace(FINDING, violation="checker", observed="the check exited 1: " + "x" * 150)
     first = text(judged(Verdict.FAIL, finding)).splitlines()[0]
     assert first.startswith("FAIL  notes is empty and the check exited 1 after a crash")
+    unnamed = replace(finding, subject="(named by the checker, not by path)")
+    assert text(judged(Verdict.FAIL, unnamed)).startswith("FAIL  the check exited 1 after a crash")
 
 
 def test_without_frames_the_source_is_the_program():
@@ -73,15 +75,6 @@ def test_the_source_leaves_out_the_runtime_and_names_compiled_code():
     )
 
 
-def test_one_mistake_in_a_loop_is_told_in_full_only_three_times():
-    alike = [replace(FINDING, check_output=None, replay=f"sideeye replay {n}") for n in range(5)]
-    elsewhere = replace(made_at(Frame(file="b.py", line=1, function="f")), check_output=None)
-    said = words(judged(Verdict.FAIL, *alike, elsewhere))
-    assert said.count("---- crash ----") == 4
-    assert said.count("As for finding 1, with the same source. Window crash point 2") == 2
-    assert all(finding.replay in said for finding in alike)
-
-
 def test_warnings_are_wrapped_and_told_apart():
     report = replace(reports.PASS, warnings=("a long warning " * 20, "another"))
     assert max(map(len, text(report).splitlines())) <= 100
@@ -89,19 +82,19 @@ def test_warnings_are_wrapped_and_told_apart():
     assert "warning - another" in words(report)
 
 
-def test_every_finding_is_shown_and_a_cure_only_once():
+def test_verbose_shows_every_finding_and_a_cure_only_once():
     second = replace(reports.POWER_CUT, replay="sideeye replay 2.json")
     report = judged(Verdict.FAIL, FINDING, second, reports.DISK_FULL)
-    said = words(report)
+    said = " ".join(report_text(report, colour=False, verbose=True).split())
     assert said.count(FINDING.diagnosis.cure) == 1
     assert text(report).splitlines()[-1] == reports.REPLAY
     for part in (
-        "Finding 2 of 3: notes is empty after a power cut",
+        "Finding 2: notes is empty after a power cut",
         "lost: its data",
         "unlucky timing",
         "add an fsync of the state directory after call 2",
         "sideeye replay 2.json",
-        "Finding 3 of 3: notes is empty when write(notes) fails with ENOSPC",
+        "Finding 3: notes is empty when write(notes) fails with ENOSPC",
         "| No space left on device",
         "may recover by itself",
         "recovery does not repair this world",
@@ -162,8 +155,9 @@ def test_preflight_lists_the_differences():
 
 
 @pytest.mark.parametrize("report", [report for _, report in reports.HOSTILE_RUNS])
-def test_no_user_text_can_drive_a_terminal_or_a_ci_runner(report):
-    lines = text(report).split("\n")
+@pytest.mark.parametrize("verbose", [False, True])
+def test_no_user_text_can_drive_a_terminal_or_a_ci_runner(report, verbose):
+    lines = report_text(report, colour=False, verbose=verbose).split("\n")
     assert "\\x1b[2J" in text(report)
     assert [shown(line) for line in lines] == lines
     assert not [line for line in lines if line.lstrip().startswith("::")]

@@ -1,0 +1,43 @@
+"""How each fault is spoken of. Nothing else in this package tells faults apart by name."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from sideeye.model.define import Fault
+from sideeye.model.finding import Exhibit, Finding
+
+
+class FaultPhrases(NamedTuple):
+    name: str
+    """Follows "after"."""
+    mark: str
+    """Shows its place among the calls."""
+    strikes: str | None = None
+    """For a fault that the program lives through: what happens at `{call}`, where `{error}` may
+    be used too. None for one that stops the program between two calls."""
+    once: str = ""
+    lasting: str = ""
+    """Sentences for an injection that is made once, and from then on."""
+
+
+def _failed_call(name: str) -> FaultPhrases:
+    strikes = "{call} fails with {error}"
+    return FaultPhrases(name, "injected", strikes, "The error strikes once.", "The error persists.")
+
+
+PHRASES: dict[Fault, FaultPhrases] = {
+    "crash": FaultPhrases("a crash", "crash"),
+    "power-loss": FaultPhrases("a power cut", "power cut"),
+    "disk-full": _failed_call("a full disk"),
+    "io-error": _failed_call("an I/O error"),
+}
+
+
+def fault_of(exhibit: Exhibit) -> Fault:
+    """The Zig sideeye, whose reports have no findings, only kills."""
+    return exhibit.fault if isinstance(exhibit, Finding) else "crash"
+
+
+def phrases_of(exhibit: Exhibit) -> FaultPhrases:
+    return PHRASES[fault_of(exhibit)]
