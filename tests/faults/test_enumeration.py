@@ -16,10 +16,10 @@ from spike.kernel.random_programs import random_program
 from tests.faults.simulated import explore, read, simulate
 
 
-def test_crashes_fall_before_each_sync_returns_and_at_the_end():
+def test_crashes_fall_before_each_sync_returns_after_each_output_and_at_the_end():
     power_loss = explore("", "put f 1; print; fsync f; print; put g 1; print")
     moments = {(w.id.point, w.output_size, w.ended) for w in power_loss.worlds()}
-    assert moments == {(3, 1, False), (6, 3, True)}
+    assert moments == {(3, 1, False), (5, 2, False), (6, 3, True)}
     assert (power_loss.families, power_loss.partial_families) == (FAMILIES, ())
     assert power_loss.skipped == 0
 

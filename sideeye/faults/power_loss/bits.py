@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from bisect import bisect_left
+from collections.abc import Collection, Iterator, Mapping
 
 Mask = int
 Ranges = tuple[tuple[int, int], ...]
@@ -44,3 +45,20 @@ def runs(mask: Mask) -> Iterator[tuple[int, int]]:
 def members(mask: Mask) -> Iterator[int]:
     for start, stop in runs(mask):
         yield from range(start, stop)
+
+
+class Passed:
+    """The units whose moment lies before a crash point, at the cost of the step to that point."""
+
+    def __init__(self, moments: Mapping[int, int]) -> None:
+        self._numbers = sorted(moments, key=moments.__getitem__)
+        self._moments = sorted(moments.values())
+        self._count, self._mask = 0, 0
+
+    def before(self, point: int) -> Mask:
+        count = bisect_left(self._moments, point)
+        if count != self._count:
+            low, high = sorted((count, self._count))
+            self._mask ^= mask_of(self._numbers[low:high])
+            self._count = count
+        return self._mask

@@ -1,59 +1,129 @@
-"""Turn candidates into distinct worlds, within a budget."""
+"""Turn candidates into distinct worlds: a lazy stream, the most promising first."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from hashlib import sha256
+from itertools import chain, islice, repeat
 
-from sideeye.faults.power_loss.families import FAMILIES, Families
-from sideeye.faults.power_loss.space import Space
+from sideeye.faults.power_loss.families import FAMILIES, Candidate, Families
+from sideeye.faults.power_loss.route import Place, place_of, route
+from sideeye.faults.power_loss.space import Space, Survivors
+from sideeye.model.options import POWER_LOSS_WORLDS_DEFAULT
 from sideeye.model.world import World, WorldId
 from sideeye.model.world_key import WorldKeys
 
-_CANDIDATES_PER_WORLD_MAX = 8
-_CANDIDATES_MIN = 2_000
+_FIRST_BATCHES = (64, 64, 128, 256, 3584)
+_BATCH = 8192
+"""A batch is reordered for speed, and a large one is faster. The first are small, so that the most
+promising worlds do come first."""
+_REPEATS_PER_WORLD = 7
+_REPEATS_FREE = 35_000
+
+_Key = tuple[int, int, bool]
+_New = tuple[World, _Key]
 
 
 class Enumeration:
-    """The budget counts distinct worlds, and which candidates repeat shows only once they are
-    built. So they are drawn in batches, each as large as what is left of the budget."""
+    """One pass over a recording's worlds. What was covered is known at every moment of it."""
 
     def __init__(self, space: Space, claim_size: int | None) -> None:
         self._space = space
         self._families = Families(space, claim_size)
-        self._left = dict(zip(FAMILIES, self._families.sizes, strict=True))
+        self._left = self._families.sizes[:]
+        self._keys = WorldKeys(space.recording.initial)
+        self._seen: set[_Key] = set()
+        self._repeats = 0
 
     @property
     def covered(self) -> tuple[str, ...]:
-        return tuple(name for name, left in self._left.items() if not left)
+        return tuple(name for name, left in zip(FAMILIES, self._left, strict=True) if not left)
 
     @property
     def partial(self) -> tuple[str, ...]:
-        return tuple(name for name, left in self._left.items() if left)
+        return tuple(name for name, left in zip(FAMILIES, self._left, strict=True) if left)
 
     @property
     def skipped(self) -> int:
-        return sum(self._left.values())
+        """Candidates that were not built. Some would have repeated a world that was."""
+        return sum(self._left)
 
-    def worlds(self, budget: int) -> Iterator[World]:
-        space, keys = self._space, WorldKeys(self._space.recording.initial)
-        most = max(_CANDIDATES_PER_WORLD_MAX * budget, _CANDIDATES_MIN)
-        candidates = islice(self._families.candidates(), most)
-        seen: set[tuple[int, int, bool]] = set()
-        previous = None
-        # Each batch sweeps the log once per family, so the last ones must not become tiny.
-        while batch := sorted(islice(candidates, max(budget - len(seen), budget // 4, 1))):
-            for candidate in batch:
-                name = WorldId(candidate.point, self._families.cut(candidate))
-                survivors = space.survivors(name)
-                if survivors != previous:
-                    previous, world = survivors, space.world(survivors, name)
-                    key = (keys.key(world.tree), world.output_size, world.ended)
-                    if key not in seen:
-                        if len(seen) == budget:
-                            return
-                        seen.add(key)
-                        self._left[FAMILIES[candidate.family]] -= 1
-                        yield world
-                        continue
-                self._left[FAMILIES[candidate.family]] -= 1
+    def stream(self, spent: Callable[[], bool] | None, *, linear: bool = True) -> Iterator[World]:
+        """Every world, until `spent` says so; then, with `linear`, the rest of the linear ones.
+
+        `spent` is asked before each world and does not change the order, so a larger budget
+        covers all that a smaller one does. Without it, nothing is skipped.
+        """
+        sampled: set[Candidate] = set()
+        for candidate, new in self._built(self._by_value()):
+            if spent and (spent() if new else self._only_repeats()):
+                break
+            if self._families.is_linear(candidate):
+                sampled.add(candidate)
+            yield from self._take(candidate, new)
+        else:
+            return
+        lists = self._families.linear() if linear else ()
+        for candidate, new in self._built([c for c in each if c not in sampled] for each in lists):
+            yield from self._take(candidate, new)
+
+    def worlds(self, budget: int | None) -> Iterator[World]:
+        """The stream for a consumer to whom every world costs the same. A budget below the
+        default is the user's wish to be quick, and holds for the linear worlds too."""
+        if budget is None:
+            return self.stream(None)
+        linear = budget >= POWER_LOSS_WORLDS_DEFAULT
+        return self.stream(lambda: len(self._seen) >= budget, linear=linear)
+
+    def _by_value(self) -> Iterator[list[Candidate]]:
+        candidates = self._families.candidates()
+        for size in chain(_FIRST_BATCHES, repeat(_BATCH)):
+            if not (batch := list(islice(candidates, size))):
+                return
+            yield batch
+
+    def _built(self, batches: Iterable[list[Candidate]]) -> Iterator[tuple[Candidate, _New | None]]:
+        """Each with its world, unless that is a repeat. Narrow worlds wait for the end of their
+        batch: they are worth less, and must not stand for an equal world that needs no luck."""
+        space, built = self._space, set[bytes]()
+        for batch in batches:
+            plain: list[tuple[Place, Candidate]] = []
+            narrow: list[tuple[Place, Candidate]] = []
+            repeats = []
+            for candidate in sorted(batch, key=lambda each: (each.point, each.subject)):
+                survivors = space.survivors(self._name(candidate))
+                is_narrow = space.is_narrow(survivors)
+                if (digest := self._digest(survivors, is_narrow)) in built:
+                    repeats.append(candidate)
+                else:
+                    built.add(digest)
+                    (narrow if is_narrow else plain).append((place_of(space, survivors), candidate))
+            # A batch of masks would not fit in memory, so each is worked out again.
+            for candidate in chain(route(plain), route(narrow)):
+                name = self._name(candidate)
+                world = space.world(space.survivors(name), name)
+                key = (self._keys.key(world.tree), world.output_size, world.ended)
+                yield candidate, None if key in self._seen else (world, key)
+            yield from zip(repeats, repeat(None))
+
+    def _name(self, candidate: Candidate) -> WorldId:
+        return WorldId(candidate.point, self._families.cut(candidate))
+
+    def _digest(self, survivors: Survivors, is_narrow: bool) -> bytes:
+        """Most repeats keep the very same units, which shows without building a tree."""
+        (point, kept, tear), recording = survivors, self._space.recording
+        rest = (tear, is_narrow, recording.output_size_at(point), point == recording.end)
+        units = kept.to_bytes(kept.bit_length() // 8 + 1, "little")
+        return sha256(b"%a%b" % (rest, units)).digest()[:16]
+
+    def _only_repeats(self) -> bool:
+        """Repeats cost no check, so no budget of checks would end a long run of them."""
+        return self._repeats > _REPEATS_FREE + _REPEATS_PER_WORLD * len(self._seen)
+
+    def _take(self, candidate: Candidate, new: _New | None) -> Iterator[World]:
+        self._left[candidate.family] -= 1
+        if new is None:
+            self._repeats += 1
+        else:
+            self._seen.add(new[1])
+            yield new[0]

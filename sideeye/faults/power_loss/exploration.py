@@ -25,13 +25,20 @@ class PowerLoss:
         self._claim_size = claim_size
         self._enumeration: Enumeration | None = None
 
-    def worlds(self, budget: int = POWER_LOSS_WORLDS_DEFAULT) -> Iterator[World]:
+    def stream(self, spent: Callable[[], bool] | None, *, linear: bool = True) -> Iterator[World]:
+        """The most promising worlds first. Once `spent` says so, only the linear ones follow, or
+        none without `linear`. With no `spent`, nothing is skipped."""
+        self._enumeration = Enumeration(self._space, self._claim_size)
+        return self._enumeration.stream(spent, linear=linear)
+
+    def worlds(self, budget: int | None = POWER_LOSS_WORLDS_DEFAULT) -> Iterator[World]:
+        """The stream with a budget of worlds."""
         self._enumeration = Enumeration(self._space, self._claim_size)
         return self._enumeration.worlds(budget)
 
     @property
     def families(self) -> tuple[str, ...]:
-        """Those that the last `worlds` has covered in full."""
+        """Those that the last stream has covered in full."""
         return self._enumeration.covered if self._enumeration else ()
 
     @property
@@ -65,6 +72,6 @@ class PowerLoss:
         self,
         failing: Sequence[WorldId],
         fails: Callable[[World], bool],
-        budget: int = POWER_LOSS_WORLDS_DEFAULT,
+        budget: int | None = POWER_LOSS_WORLDS_DEFAULT,
     ) -> Fix:
         return find_fix(self._space, failing, Judge(self._space, fails), self._claim_size, budget)

@@ -2,6 +2,9 @@
 
 A call or unit can be lost at a run of crash points: from the first after it to the sync that
 forces it. A candidate is a way to lose it, at one of those points.
+
+The *linear* candidates are at most six for each call: the forced units alone at every crash point,
+and each way to keep or lose a whole call at the last point that can lose it.
 """
 
 from __future__ import annotations
@@ -13,9 +16,10 @@ from typing import NamedTuple
 
 from sideeye.faults.power_loss.rounds import in_rounds, spread
 from sideeye.faults.power_loss.rules import SECTOR_BYTES
-from sideeye.faults.power_loss.signature import signature
+from sideeye.faults.power_loss.signature import output_marks, signature
 from sideeye.faults.power_loss.space import Cut, Space, Stripped
 from sideeye.faults.power_loss.units import NEVER, Barrier, Data, Grow, InodeUnit, Name
+from sideeye.model.recording import Recording
 from sideeye.model.tree import InodeId
 
 FAMILIES = (
@@ -30,8 +34,6 @@ FAMILIES = (
 
 
 class Candidate(NamedTuple):
-    """Sorted, candidates come family by family, and neighbours differ little."""
-
     family: int
     point: int
     variant: int
@@ -59,7 +61,7 @@ class Families:
     def __init__(self, space: Space, claim_size: int | None) -> None:
         self._space, self._log = space, space.log
         recording = space.recording
-        self._points = [*self._log.syncs, recording.end]
+        self._points = sorted({*self._log.syncs, *_last_of_each_output(recording), recording.end})
         self._claim = len(self._points) - 1
         """The index of the first crash point at which success may have been claimed."""
         if claim_size is not None:
@@ -67,7 +69,8 @@ class Families:
             self._claim = min(self._claim, first)
         numbered: dict[Hashable, int] = {}
         self._signatures = [
-            numbered.setdefault(signature(op), len(numbered)) for op in recording.ops
+            numbered.setdefault((signature(op), mark), len(numbered))
+            for op, mark in zip(recording.ops, output_marks(recording), strict=True)
         ]
         self._gone_at = _removals_forced_at(space)
         self._calls: list[_Subject] = []
@@ -76,19 +79,47 @@ class Families:
             self._add_call(point)
         self.sizes = [0] * len(FAMILIES)
         """How many candidates each family has. Many give the same world."""
+        with_meta, with_size = self._leaving_something_without_data()
+        self._whole_calls = {
+            (1, 0): with_meta,
+            (1, 1): with_size,
+            (2, 0): self._calls,
+            (3, 1): self._calls,
+            (4, 0): self._calls,
+        }
+        """By family and variant, the subjects of the candidates that are about one whole call."""
+        self._last_point = {call.number: self._points[call.last] for call in self._calls}
+        self._half_overwrites, single_units = self._single_units()
         self._groups: list[Iterable[Group]] = [
             self._forced_only(),
-            self._without_data(),
-            self._each(2, 0, self._calls),
+            *(self._each(*which, calls) for which, calls in self._whole_calls.items()),
             self._minus_one_call(),
-            self._each(4, 0, self._calls),
-            self._single_units(),
+            single_units,
             self._tears(),
         ]
 
     def candidates(self) -> Iterator[Candidate]:
-        """Every candidate, one per group in rounds. Call it once."""
-        return in_rounds(in_rounds(self._groups))
+        """Every candidate, one per group in rounds. Call it once.
+
+        A half-done overwrite destroys the old value without giving the new one, which few
+        programs survive by luck. Those get every third turn.
+        """
+        rest = in_rounds(in_rounds(self._groups))
+        return in_rounds([rest, rest, in_rounds(self._half_overwrites)])
+
+    def linear(self) -> Iterator[Iterable[Candidate]]:
+        """Those of `candidates` that are linear, in several lists."""
+        yield (Candidate(0, point, 0, "", 0) for point in self._points)
+        for (family, variant), calls in self._whole_calls.items():
+            yield [
+                Candidate(family, self._points[call.last], variant, call.lane, call.number)
+                for call in calls
+            ]
+
+    def is_linear(self, candidate: Candidate) -> bool:
+        family, point, variant, _, number, _ = candidate
+        whole_call = (family, variant) in self._whole_calls
+        return family == 0 or (whole_call and point == self._last_point[number])
 
     def cut(self, candidate: Candidate) -> Cut:
         family, point, variant, _, number, detail = candidate
@@ -100,6 +131,8 @@ class Families:
             return Cut(stop=call_stop, stripped=stripped)
         if family == 2:
             return Cut(stop=call_stop)
+        if family == 3 and variant:
+            return Cut(((call_start, call_stop),), stop=self._log.issued(point))
         if family == 3:
             return Cut((self._call_range(detail),), stop=call_stop)
         if family == 4:
@@ -125,14 +158,15 @@ class Families:
         numbers = self._log.of_call(point)
         if not numbers:
             return
-        first, kind = bisect_left(self._points, point), self._signatures[point - 1]
-        last = first
+        # Only a synchronous write is under way at its own point.
+        first = bisect_left(self._points, point + (self._log.issued(point) <= numbers[0]))
+        last, kind = first, self._signatures[point - 1]
         for number in numbers:
             unit = self._log.units[number]
             settled_at = unit.forced_at
             if isinstance(unit, InodeUnit):
                 settled_at = min(settled_at, max(point, self._gone_at.get(unit.inode, NEVER)))
-            until = min(bisect_left(self._points, settled_at), len(self._points) - 1)
+            until = min(bisect_left(self._points, settled_at, first), len(self._points) - 1)
             self._units.append(_Subject(number, first, until, kind, type(unit).__name__))
             last = max(last, until)
         self._calls.append(self._units[-len(numbers)]._replace(last=last))
@@ -145,7 +179,7 @@ class Families:
             groups.setdefault(kind, []).append(point)
         return map(_forced_only_group, groups.values())
 
-    def _without_data(self) -> Iterable[Group]:
+    def _leaving_something_without_data(self) -> tuple[list[_Subject], list[_Subject]]:
         """A prefix that ends in a call of which nothing would be left is the one before it."""
         with_meta, with_size = [], []
         for call in self._calls:
@@ -154,22 +188,36 @@ class Families:
                 with_size.append(call)
             if kinds - {Data, Barrier, Grow}:
                 with_meta.append(call)
-        return in_rounds([self._each(1, 0, with_meta), self._each(1, 1, with_size)])
+        return with_meta, with_size
 
-    def _single_units(self) -> Iterable[Group]:
-        """What would only repeat a whole call's candidate is left out."""
-        stop_after, keep_only, lose_before = [], [], []
+    def _single_units(self) -> tuple[Iterable[Group], Iterable[Group]]:
+        """The half-done overwrites, and the rest. What would only repeat a whole call's candidate
+        is left out."""
+        overwrites: dict[int, list[_Subject]] = {0: [], 3: []}
+        others: dict[int, list[_Subject]] = {0: [], 1: [], 2: [], 3: []}
         for subject in self._units:
             unit = self._log.units[subject.number]
             start, stop = self._call_range(subject.number)
-            if stop - start > 1 and not isinstance(unit, Name):
-                keep_only.append(subject)
-                if subject.number + 1 < stop:
-                    stop_after.append(subject)
-                if isinstance(unit, Data) and subject.number > start:
-                    lose_before.append(subject)
-        variants = enumerate((stop_after, self._units, keep_only, lose_before))
-        return in_rounds([self._each(5, variant, subjects) for variant, subjects in variants])
+            if stop - start == 1:
+                continue
+            others[1].append(subject)
+            if isinstance(unit, Name):
+                continue
+            others[2].append(subject)
+            halves = overwrites if self._overwrites_blocks(start, stop) else others
+            if subject.number + 1 < stop:
+                halves[0].append(subject)
+            if isinstance(unit, Data) and subject.number > start:
+                halves[3].append(subject)
+        return (
+            in_rounds([self._each(5, *each) for each in overwrites.items()]),
+            in_rounds([self._each(5, *each) for each in others.items()]),
+        )
+
+    def _overwrites_blocks(self, start: int, stop: int) -> bool:
+        """Whether a call's last two units are blocks, and the last had data before."""
+        before, last = self._log.units[max(start, stop - 2)], self._log.units[stop - 1]
+        return isinstance(before, Data) and isinstance(last, Data) and last.allocated_by != stop - 1
 
     def _tears(self) -> Iterable[Group]:
         by_bound: list[list[_Subject]] = [[], [], []]
@@ -210,6 +258,7 @@ class Families:
                 subject.kind,
                 subject.lane,
                 subject.last >= self._claim,
+                self._is_exposed_by_output(subject),
             )
             groups.setdefault(kind, []).append(subject)
 
@@ -221,6 +270,11 @@ class Families:
 
         return (in_rounds(map(at_its_points, self._by_promise(group))) for group in groups.values())
 
+    def _is_exposed_by_output(self, subject: _Subject) -> bool:
+        """Something is printed while it can still be lost, as by an early acknowledgement."""
+        printed = self._space.recording.output_size_at
+        return printed(self._points[subject.last]) > printed(self._log.units[subject.number].point)
+
     def _minus_one_call(self) -> Iterable[Group]:
         changes = [0] * (len(self._points) + 1)
         positions: dict[Hashable, list[int]] = {}
@@ -228,7 +282,7 @@ class Families:
             changes[call.first] += 1
             changes[call.last + 1] -= 1
             positions.setdefault(call.kind, []).append(position)
-        self.sizes[3] = sum(count * (count - 1) // 2 for count in accumulate(changes))
+        self.sizes[3] += sum(count * (count - 1) // 2 for count in accumulate(changes))
         firsts = [call.first for call in self._calls]
 
         def overtakers(lost: _Subject) -> range:
@@ -271,6 +325,14 @@ class Families:
     def _points_between(self, first: int, last: int) -> Iterator[int]:
         """The last comes first: there the most has been promised."""
         return (self._points[last - back] for back in spread(last - first + 1))
+
+
+def _last_of_each_output(recording: Recording) -> Iterator[int]:
+    """The last crash point at which each amount of output stands. Later output may take a promise
+    back, so the next sync does not stand in for it."""
+    for point in range(1, recording.end):
+        if 0 < recording.output_size_at(point) < recording.output_size_at(point + 1):
+            yield point
 
 
 def _removals_forced_at(space: Space) -> dict[InodeId, int]:

@@ -16,6 +16,10 @@ _CHECKPOINT_VERSIONS = 32
 
 def surviving(chain: Sequence[int], kept: bytearray) -> int:
     """How many units survive of a chain in which each needs the one before."""
+    if not chain or kept[chain[-1]]:
+        return len(chain)
+    if not kept[chain[0]]:
+        return 0
     return bisect_left(chain, True, key=lambda number: not kept[number])
 
 

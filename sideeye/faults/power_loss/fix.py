@@ -53,7 +53,11 @@ class _Failure(NamedTuple):
 
 
 def find_fix(
-    space: Space, failing: Sequence[WorldId], judge: Judge, claim_size: int | None, budget: int
+    space: Space,
+    failing: Sequence[WorldId],
+    judge: Judge,
+    claim_size: int | None,
+    budget: int | None,
 ) -> Fix:
     if not failing:
         return Fix((), "not_searched")
@@ -70,7 +74,7 @@ def find_fix(
         places |= _rest_of_loops(space, places)
         altered, points = _with_syncs(space, places)
         worlds = Enumeration(altered, claim_size).worlds(budget)
-        still_failing = islice(filter(judge.fails, worlds), _FAILURES_PER_ROUND)
+        still_failing = islice(filter(judge.ask, worlds), _FAILURES_PER_ROUND)
         failures = [altered.survivors(world.id) for world in still_failing]
         if not failures:
             return Fix(
@@ -80,7 +84,7 @@ def find_fix(
 
 
 def _pruned(
-    space: Space, places: Iterable[_Place], judge: Judge, claim_size: int | None, budget: int
+    space: Space, places: Iterable[_Place], judge: Judge, claim_size: int | None, budget: int | None
 ) -> list[_Place]:
     """Drop the syncs that others made needless, earliest first. A sample cannot show that."""
     kept = sorted(places)
@@ -89,7 +93,7 @@ def _pruned(
     for place in kept[:]:
         rest = [other for other in kept if other != place]
         enumeration = Enumeration(_with_syncs(space, rest)[0], claim_size)
-        if not any(map(judge.fails, enumeration.worlds(budget))):
+        if not any(map(judge.ask, enumeration.worlds(budget))):
             if enumeration.skipped:
                 break
             kept = rest

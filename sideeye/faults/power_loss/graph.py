@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
-from sideeye.faults.power_loss.bits import Mask, mask_of
+from sideeye.faults.power_loss.bits import Mask, Passed, mask_of
 from sideeye.faults.power_loss.units import NEVER, Unit
 
 _SEGMENT_OPS = 256
 _FRONTIER_MAX = 32
 _REMEMBERED_MAX = 1024
+
+_Steps = tuple[tuple[int, int, int], ...]
+"""Each is a unit, the last crash point at which it is reached, and its segment."""
 
 
 class Graph:
@@ -19,19 +21,12 @@ class Graph:
 
     def __init__(self, units: Sequence[Unit]) -> None:
         self._units = units
-        forced = [number for number, unit in enumerate(units) if unit.forced_at != NEVER]
-        self._by_forcing = sorted(forced, key=self._forced_at)
-        self._forced_count, self._forced = 0, 0
-        self._needs = _Walk(units, self._needs_of, max)
-        self._dependants = _Walk(units, self._dependants_of, min)
+        self._forced = Passed(
+            {n: unit.forced_at for n, unit in enumerate(units) if unit.forced_at != NEVER}
+        )
 
     def forced(self, point: int) -> Mask:
-        count = bisect_left(self._by_forcing, point, key=self._forced_at)
-        if count != self._forced_count:
-            low, high = sorted((count, self._forced_count))
-            self._forced ^= mask_of(self._by_forcing[low:high])
-            self._forced_count = count
-        return self._forced
+        return self._forced.before(point)
 
     def with_needs(self, numbers: Iterable[int], point: int) -> Mask:
         return self._needs.reach(numbers, point, len(self._units))
@@ -39,27 +34,33 @@ class Graph:
     def with_dependants(self, numbers: Iterable[int], point: int, stop: int) -> Mask:
         return self._dependants.reach(numbers, point, stop)
 
-    def _forced_at(self, number: int) -> int:
-        return self._units[number].forced_at
+    def independent_of(self, kinds: tuple[type[Unit], ...]) -> Passed:
+        """At each point, the units that survive if all of some kinds are lost that can be.
 
-    def _needs_of(self, number: int, point: int) -> Iterable[int]:
-        return self._units[number].bound_to(point)
-
-    def _dependants_of(self, number: int, point: int) -> Iterable[int]:
-        needed_by, followed_by = self._reverse_edges
-        yield from needed_by.get(number, ())
-        yield from (n for n in followed_by.get(number, ()) if number in self._needs_of(n, point))
+        Syncs only ever force units and waive edges, so each unit has one moment at which it
+        comes free.
+        """
+        free_at: dict[int, int] = {}
+        for number, unit in enumerate(self._units):
+            bound_until = NEVER
+            if not isinstance(unit, kinds):
+                # The one edge that leads forwards is between the halves of a rename.
+                edges = (min(free_at.get(need, 0), until) for need, until in unit.edges())
+                bound_until = max(edges, default=0)
+            free_at[number] = min(bound_until, unit.forced_at)
+        return Passed(free_at)
 
     @cached_property
-    def _reverse_edges(self) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
-        needed_by: dict[int, list[int]] = {}
-        followed_by: dict[int, list[int]] = {}
+    def _needs(self) -> _Walk:
+        return _Walk(self._units, lambda number: self._units[number].edges(), max)
+
+    @cached_property
+    def _dependants(self) -> _Walk:
+        reverse: dict[int, list[tuple[int, int]]] = {}
         for number, unit in enumerate(self._units):
-            for need in unit.needs + unit.follows_own:
-                needed_by.setdefault(need, []).append(number)
-            for need in unit.follows + unit.follows_elsewhere:
-                followed_by.setdefault(need, []).append(number)
-        return needed_by, followed_by
+            for need, until in unit.edges():
+                reverse.setdefault(need, []).append((number, until))
+        return _Walk(self._units, lambda number: reverse.pop(number, ()), min)
 
 
 class _Walk:
@@ -72,10 +73,11 @@ class _Walk:
     def __init__(
         self,
         units: Sequence[Unit],
-        edges: Callable[[int, int], Iterable[int]],
+        edges: Callable[[int], Iterable[tuple[int, int]]],
         nearest: Callable[[Iterable[int]], int],
     ) -> None:
         self._units, self._edges, self._nearest = units, edges, nearest
+        self._steps: list[_Steps | None] = [None] * len(units)
         self._beyond: dict[frozenset[int], Mask] = {}
         self._valid_for = (0, 0)
 
@@ -83,7 +85,10 @@ class _Walk:
         if self._valid_for != (point, stop) or len(self._beyond) > _REMEMBERED_MAX:
             self._beyond, self._valid_for = {}, (point, stop)
         waiting: dict[int, set[int]] = {}
-        self._queue(numbers, waiting, point, stop)
+        for number in numbers:
+            unit = self._units[number]
+            if number < stop and unit.forced_at >= point:
+                waiting.setdefault(unit.point // _SEGMENT_OPS, set()).add(number)
         trail: list[tuple[frozenset[int] | None, set[int]]] = []
         reached = 0
         while waiting:
@@ -98,21 +103,28 @@ class _Walk:
                 self._beyond[frontier] = reached
         return reached
 
-    def _queue(
-        self, numbers: Iterable[int], waiting: dict[int, set[int]], point: int, stop: int
-    ) -> None:
-        for number in numbers:
-            unit = self._units[number]
-            if number < stop and unit.forced_at >= point:
-                waiting.setdefault(unit.point // _SEGMENT_OPS, set()).add(number)
-
     def _cross(self, segment: int, waiting: dict[int, set[int]], point: int, stop: int) -> set[int]:
-        found: set[int] = set()
-        while fresh := waiting.pop(segment, found) - found:
-            found |= fresh
-            for number in fresh:
-                self._queue(self._edges(number, point), waiting, point, stop)
+        found = waiting.pop(segment)
+        pending, steps = list(found), self._steps
+        for number in pending:
+            if (onwards := steps[number]) is None:
+                onwards = steps[number] = self._steps_from(number)
+            for other, until, its_segment in onwards:
+                if until < point or other >= stop or other in found:
+                    continue
+                if its_segment == segment:
+                    found.add(other)
+                    pending.append(other)
+                else:
+                    waiting.setdefault(its_segment, set()).add(other)
         return found
+
+    def _steps_from(self, number: int) -> _Steps:
+        units = self._units
+        return tuple(
+            (other, min(until, units[other].forced_at), units[other].point // _SEGMENT_OPS)
+            for other, until in self._edges(number)
+        )
 
 
 def _small_union(waiting: dict[int, set[int]]) -> frozenset[int] | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 
-from sideeye.faults.power_loss.bits import Mask, below, mask_of, members
+from sideeye.faults.power_loss.bits import Mask, Passed, below, mask_of, members
 from sideeye.faults.power_loss.units import Data, Name, UnitLog
 
 
@@ -24,7 +24,7 @@ class Narrowness:
         self._early_grows = mask_of(log.early_grows)
         self._carried_grows = mask_of(log.carried_grows.keys())
         self._zeroed_tails = mask_of(log.zeroed_tails)
-        self._written_back = (0, 0)
+        self._written_back = Passed(log.writeback_at)
 
     def blamed(self, point: int, kept: Mask, lost: Mask, forced: Mask) -> Mask:
         """The lost units that make a world narrow."""
@@ -44,10 +44,7 @@ class Narrowness:
 
     def _in_flight(self, point: int, kept: Mask, lost: Mask) -> Mask:
         """DATA that auto_da_alloc was writing when its GROW, the next unit, was committed."""
-        if self._written_back[0] != point:
-            started = [number for number, at in self._log.writeback_at.items() if at <= point]
-            self._written_back = (point, mask_of(started))
-        return self._written_back[1] & lost & (kept >> 1)
+        return self._written_back.before(point + 1) & lost & (kept >> 1)
 
     def _passed_over(self, point: int, lost: Mask) -> Mask:
         """A just-synced file's NAME, which the next sync of anything usually takes along."""

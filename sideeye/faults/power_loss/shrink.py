@@ -17,14 +17,15 @@ class Judge:
     """Asks `fails` once about equal worlds."""
 
     def __init__(self, space: Space, fails: Callable[[World], bool]) -> None:
-        self._fails = fails
+        self.ask = fails
+        """For worlds that are known to be distinct."""
         self._keys = WorldKeys(space.recording.initial)
         self._answers: dict[tuple[int, int, bool], bool] = {}
 
     def fails(self, world: World) -> bool:
         key = (self._keys.key(world.tree), world.output_size, world.ended)
         if key not in self._answers:
-            self._answers[key] = self._fails(world)
+            self._answers[key] = self.ask(world)
         return self._answers[key]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from sideeye.faults.power_loss.bits import Mask, Ranges, below, mask_of, members, runs
+from sideeye.faults.power_loss.bits import Mask, Passed, Ranges, below, mask_of, members, runs
 from sideeye.faults.power_loss.derive import derive_units
 from sideeye.faults.power_loss.file_bytes import Tear
 from sideeye.faults.power_loss.graph import Graph
@@ -47,9 +47,8 @@ class Space:
         self.graph = Graph(self.log.units)
         self.trees = TreeBuilder(recording, self.log)
         self._changes = below(len(self.log.units)) & ~self._of_kind(Barrier)
-        data = self._of_kind(Data)
-        self._strippable = {"data": data, "data and sizes": data | self._of_kind(Grow)}
-        self._last_stripped: tuple[tuple[int, Stripped], Mask] = ((0, ""), 0)
+        self.content_units = self._of_kind(Data) | self._of_kind(Grow)
+        self._unstripped: dict[Stripped, Passed] = {}
         self._narrowness = Narrowness(self.log)
 
     def issued(self, point: int) -> Mask:
@@ -67,7 +66,7 @@ class Space:
         if cut.units:
             kept &= ~self.graph.with_dependants(self._within(cut.units), point, stop)
         if isinstance(cut, Cut) and cut.stripped:
-            kept &= ~self._stripped(point, cut.stripped)
+            kept &= self._left_without(cut.stripped).before(point)
         if isinstance(cut, Cut) and cut.held:
             kept |= self.graph.with_needs(self._within(cut.held), point)
         return Survivors(point, (kept | self.graph.forced(point)) & self._changes, cut.tear)
@@ -124,9 +123,8 @@ class Space:
         for start, stop in ranges:
             yield from (n for n in range(start, stop) if not isinstance(units[n], Barrier))
 
-    def _stripped(self, point: int, stripped: Stripped) -> Mask:
-        if self._last_stripped[0] != (point, stripped):
-            losable = self._strippable[stripped] & self.issued(point) & ~self.graph.forced(point)
-            lost = self.graph.with_dependants(members(losable), point, self.log.issued(point))
-            self._last_stripped = ((point, stripped), lost)
-        return self._last_stripped[1]
+    def _left_without(self, stripped: Stripped) -> Passed:
+        if stripped not in self._unstripped:
+            kinds = (Data,) if stripped == "data" else (Data, Grow)
+            self._unstripped[stripped] = self.graph.independent_of(kinds)
+        return self._unstripped[stripped]

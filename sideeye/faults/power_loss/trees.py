@@ -7,7 +7,8 @@ each of those has the value that its last survivor gave it, and the log is never
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -16,6 +17,9 @@ from sideeye.faults.power_loss.file_bytes import FileBytes, Tear, surviving
 from sideeye.faults.power_loss.units import Attr, Data, Entry, InodeUnit, Name, UnitLog
 from sideeye.model.recording import Recording
 from sideeye.model.tree import Inode, InodeId, Kind, Tree
+
+if TYPE_CHECKING:
+    from immutables import MapMutation
 
 
 class _Track:
@@ -65,8 +69,7 @@ class TreeBuilder:
         self._mask, self._tear = kept, tear
         for inode in inodes:
             self._refresh(inode)
-        for entry in entries:
-            inodes.update(self._relink(entry))
+        inodes.update(self._relink(entries))
         return self._publish(inodes)
 
     def _toggle(self, number: int, inodes: set[InodeId], entries: set[Entry]) -> None:
@@ -141,20 +144,31 @@ class TreeBuilder:
             return self._recording.ops[unit.point - 1].time_ns, True
         return disk.history.base.mtime_ns, disk.history.base.stamped
 
-    def _relink(self, entry: Entry) -> list[InodeId]:
-        """Returns the inodes that gained or lost the name."""
-        directory, name = entry
-        entries = self._node(directory).entries
-        old, new = entries.get(name), self._named_by(entry)
-        if old == new:
-            return []
-        entries = entries.delete(name) if new is None else entries.set(name, new)
-        self._nodes[directory] = replace(self._node(directory), entries=entries)
-        changed = [inode for inode in (old, new) if inode is not None]
-        for inode in changed:
-            links = tuple(sorted({*self._node(inode).links} ^ {entry}))
-            self._nodes[inode] = replace(self._node(inode), links=links)
-        return changed
+    def _relink(self, entries: set[Entry]) -> Iterable[InodeId]:
+        """Returns the inodes that gained or lost a name."""
+        directories: dict[InodeId, MapMutation[bytes, InodeId]] = {}
+        flipped: dict[InodeId, set[Entry]] = {}
+        for entry in entries:
+            directory, name = entry
+            if (names := directories.get(directory)) is None:
+                names = directories[directory] = self._node(directory).entries.mutate()
+            old, new = names.get(name), self._named_by(entry)
+            if old == new:
+                continue
+            if old is not None:
+                flipped.setdefault(old, set()).add(entry)
+            if new is None:
+                del names[name]
+            else:
+                names[name] = new
+                flipped.setdefault(new, set()).add(entry)
+        for directory, names in directories.items():
+            self._nodes[directory] = replace(self._node(directory), entries=names.finish())
+        for inode, links in flipped.items():
+            node = self._node(inode)
+            links.symmetric_difference_update(node.links)
+            self._nodes[inode] = replace(node, links=tuple(sorted(links)))
+        return flipped
 
     def _named_by(self, entry: Entry) -> InodeId | None:
         chain = self._log.entries[entry]

@@ -33,13 +33,12 @@ class Unit(Struct, kw_only=True, gc=False):
     forced_at: int = NEVER
     """The sync after whose return it cannot be lost."""
 
-    def bound_to(self, point: int) -> tuple[int, ...]:
-        """What it cannot survive without at a crash point, unless it is forced."""
-        bound = self.needs + self.follows_own
-        if self.logged_at < point:
-            return bound
-        elsewhere = () if self.directory_logged_at < point else self.follows_elsewhere
-        return bound + self.follows + elsewhere
+    def edges(self) -> Iterator[tuple[int, int]]:
+        """What it cannot survive without, unless it is forced, and up to which crash point."""
+        yield from ((need, NEVER) for need in self.needs + self.follows_own)
+        yield from ((need, self.logged_at) for need in self.follows)
+        until = min(self.logged_at, self.directory_logged_at)
+        yield from ((need, until) for need in self.follows_elsewhere)
 
 
 class Barrier(Unit, kw_only=True, gc=False):
