@@ -274,13 +274,14 @@ function findingDetail(finding) {
 
 function pointDetail() {
   const { point, finding, timeline } = view;
-  const moment = point < endPoint() ? `at call ${point}` : "after the last call";
+  const when = (place) => (point < endPoint() ? `${place} call ${point}` : "after the last call");
+  const moment = when("at");
   const nodes = finding ? findingDetail(finding) : [];
   const told = finding ? findingsOf(finding.cause).filter((other) => other.point === point) : [];
   const isUntold = (fault) => !told.some((other) => other.fault === fault);
   const worlds = timeline.worlds.filter((world) => world.point === point && isUntold(world.fault));
-  for (const { fault, fails, sections } of worlds) {
-    const title = `With ${fault} ${moment}, ${fails ? "something" : "nothing"} breaks`;
+  for (const { fault, place, fails, sections } of worlds) {
+    const title = `With ${fault} ${when(place)}, ${fails ? "something" : "nothing"} breaks`;
     nodes.push(element("h2", fails ? "fails" : "", title), sectionList(sections));
   }
   const isKept = (fault) => worlds.some((world) => world.fails && world.fault === fault);

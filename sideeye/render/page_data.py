@@ -79,6 +79,7 @@ def _world(world: WorldDetail) -> dict[str, Any]:
     return {
         "point": world.point,
         "fault": PHRASES[world.fault].name,
+        "place": "at" if PHRASES[world.fault].strikes else "before",
         "fails": bool(world.observed),
         "sections": sections(
             ("Broken", [line("prose", text) for text in world.observed]),
