@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import stat
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 from itertools import islice
 from typing import Literal
 
+from msgspec.structs import replace
+
 from sideeye.diagnose.content_diff import content_diff
 from sideeye.model.content import EMPTY, Content
 from sideeye.model.finding import Consequence, Entry
 from sideeye.model.text import decoded, shown
-from sideeye.model.tree import ROOT, Inode, Kind, Tree, join, same_value
+from sideeye.model.tree import ROOT, Inode, Kind, Tree, join, lineage, same_value
 
 _DIFFED_PATHS_MAX = 32
 _SEARCHED_ENTRIES_MAX = 20_000
@@ -32,6 +35,7 @@ def consequences(
     is_scratch: Callable[[bytes], bool],
     first: Collection[bytes] = (),
     most: int = 256,
+    show_private: bool = False,
 ) -> tuple[tuple[Consequence, ...], bool]:
     """The paths that differ from the old or the new state, worst first, and whether more do."""
     changed = initial.changed_paths(crashed)
@@ -44,11 +48,28 @@ def consequences(
             ranked.append((path not in first, is_scratch(path), temporary, is_old or is_new, path))
     ranked.sort()
     copies = _Copies(crashed, changed)
-    found = tuple(
-        _consequence(path, initial, final, copies, scratch, diffed=index < _DIFFED_PATHS_MAX)
-        for index, (_, scratch, _, _, path) in enumerate(ranked[:most])
-    )
-    return found, len(ranked) > most
+    found = []
+    for index, (_, scratch, _, _, path) in enumerate(ranked[:most]):
+        item = _consequence(path, initial, final, copies, scratch)
+        if not show_private and any(_is_private(tree, path) for tree in (initial, final, crashed)):
+            item = replace(item, private=True)
+        elif index < _DIFFED_PATHS_MAX:
+            old, new, left = initial.at(path), final.at(path), crashed.at(path)
+            item = replace(
+                item, diff_from_old=_diff(old, left), diff_from_new=_diff(new, left, old)
+            )
+        found.append(item)
+    return tuple(found), len(ranked) > most
+
+
+def _is_private(tree: Tree, path: bytes) -> bool:
+    """The state directory's own mode does not count: every temporary directory is 0700."""
+    node = tree.at(path)
+    if node is None or node.kind is not Kind.FILE:
+        return False
+    parents = (tree.at(parent) for parent in islice(lineage(path), 1, None))
+    closed = any(parent and not parent.mode & (stat.S_IXGRP | stat.S_IXOTH) for parent in parents)
+    return closed or not node.mode & (stat.S_IRGRP | stat.S_IROTH)
 
 
 class _Copies:
@@ -105,7 +126,7 @@ def _by_size(nodes: Iterable[tuple[bytes, Inode | None]]) -> dict[int, list[tupl
 
 
 def _consequence(
-    path: bytes, initial: Tree, final: Tree, copies: _Copies, scratch: bool, *, diffed: bool
+    path: bytes, initial: Tree, final: Tree, copies: _Copies, scratch: bool
 ) -> Consequence:
     old, new, left = initial.at(path), final.at(path), copies.tree.at(path)
     survival, holder = copies.find(old, but=path)
@@ -119,8 +140,6 @@ def _consequence(
         old_bytes_elsewhere=survival,
         old_bytes_at=None if holder is None else decoded(holder),
         matches="old" if same_value(left, old) else "new" if same_value(left, new) else None,
-        diff_from_old=_diff(old, left) if diffed else None,
-        diff_from_new=_diff(new, left, previous=old) if diffed else None,
     )
 
 

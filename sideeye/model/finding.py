@@ -75,6 +75,8 @@ class Consequence(Document, frozen=True, kw_only=True):
     diff_from_old: str | None = None
     """A short unified diff to the crashed text, or the offset of the first differing byte."""
     diff_from_new: str | None = None
+    private: bool = False
+    """Only its owner may read it, so the diffs are left out."""
 
 
 class Diagnosis(Document, frozen=True, kw_only=True):

@@ -75,6 +75,10 @@ def old_bytes(item: Consequence) -> str | None:
 
 
 def diffs(item: Consequence) -> Iterator[Line]:
+    if item.private:
+        yield line(
+            "plain", "Only its owner may read it, so it is not quoted without --show-private."
+        )
     nothing_left = item.crashed is None or item.crashed.size == 0
     for version, diff in (("old", item.diff_from_old), ("new", item.diff_from_new)):
         if diff is None:
