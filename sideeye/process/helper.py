@@ -6,7 +6,7 @@ import os
 import select
 import signal
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -18,6 +18,9 @@ from sideeye.process.descendants import DEATH_WAIT_S, report_survivors
 from sideeye.process.guardian import Farewell, Handler, guard
 
 _FAREWELL_WAIT_S = 2 * DEATH_WAIT_S
+
+Meanwhile = Mapping[int, Callable[[], None]]
+"""Descriptors, each with what to call when it is readable."""
 
 
 class Helper:
@@ -70,8 +73,9 @@ class Helper:
             raise reply.error()
         return reply
 
-    def call(self, request: object) -> Any:
+    def call(self, request: object, meanwhile: Meanwhile | None = None) -> Any:
         self.send(request)
+        wait_for_any([self], meanwhile)
         return self.receive()
 
     def interrupt(self) -> None:
@@ -149,7 +153,7 @@ class Helper:
         )
 
 
-def wait_for_any(helpers: Collection[Helper]) -> list[Helper]:
+def wait_for_any(helpers: Collection[Helper], meanwhile: Meanwhile | None = None) -> list[Helper]:
     """Those whose `receive` will not block. Requests that are still unsent go out meanwhile."""
     while not (ready := [helper for helper in helpers if helper._is_ready()]):
         poller = select.poll()
@@ -157,7 +161,12 @@ def wait_for_any(helpers: Collection[Helper]) -> list[Helper]:
             writing = select.POLLOUT if helper._requests.has_unsent else 0
             poller.register(helper._requests.fd, select.POLLIN | writing)
             poller.register(helper._pidfd, select.POLLIN)
+        for fd in meanwhile or ():
+            poller.register(fd, select.POLLIN)
         events = dict(poller.poll())
+        for fd, serve in (meanwhile or {}).items():
+            if events.get(fd, 0) & select.POLLIN:
+                serve()
         for helper in helpers:
             if helper._requests.fd in events or helper._pidfd in events:
                 helper._requests.flush(block=False)

@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
 from sideeye.model.command import Footprint, Launch
+from sideeye.model.guard import Change, Trespass
 from sideeye.model.options import Limits
-from sideeye.native.supervisor import Instructions
+from sideeye.native.journal import Changing
+from sideeye.native.supervisor import Instructions, State, Watch
+from sideeye.record.guard import OnChange, Trespassed
+from sideeye.record.outside import OutsideWorld
 from sideeye.record.session import GRACE_S
 from sideeye.record.unrecorded import trace_unrecorded
 
@@ -12,10 +21,32 @@ _ANYTHING = b"/"
 """Stands for the changes of a process that cannot be traced."""
 
 
-def footprint(launch: Launch, *, timeout_s: float, limits: Limits) -> Footprint:
+def footprint_unless_moving(
+    launch: Launch, timeout_s: float, limits: Limits, admitted: Collection[bytes]
+) -> Footprint | Trespass:
+    """Stops the command before it moves an older entry into the state, but for those admitted."""
+
+    def stop(changing: Changing, outside: OutsideWorld) -> None:
+        path = changing.path
+        is_move = changing.change is Change.MOVE_IN and path not in admitted
+        if is_move and not outside.was_made_by_run(path):
+            raise Trespassed(Trespass(path, changing.change))
+
+    try:
+        return footprint(launch, timeout_s=timeout_s, limits=limits, on_change=stop)
+    except Trespassed as stopped:
+        return stopped.trespass
+
+
+def footprint(
+    launch: Launch, *, timeout_s: float, limits: Limits, on_change: OnChange | None = None
+) -> Footprint:
     """Devices, /proc, /sys, __pycache__, the file in SIDEEYE_OUTPUT and the state do not count."""
     instructions = Instructions(timeout_s=timeout_s, grace_s=GRACE_S, limits=limits, footprint=True)
-    outcome, transcript = trace_unrecorded(launch, instructions)
+    if on_change is not None:
+        state = State(directories=[os.fsencode(os.path.realpath(launch.state))])
+        instructions = replace(instructions, watch=Watch.RECORDING, state=state)
+    outcome, transcript = trace_unrecorded(launch, instructions, on_change)
     outside = transcript.outside
     return Footprint(
         outcome=outcome,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 
-from sideeye.model.refusal import Reason, Refused, refuse
+from sideeye.model.refusal import Reason, Refusal, Refused, refuse
 from sideeye.model.text import shown
 from sideeye.state.handles import OtherDevice
 from sideeye.state.mounts import mounted_inside
@@ -66,6 +66,15 @@ def corrupted(path: str, what: str) -> Refused:
         f"stored data is corrupted: {what}, in {shown(path)}",
         "check that disk, and that nothing else writes there; then run again",
     )
+
+
+class MovesIn(Refused):
+    """A command was stopped in a worker, whose copy of the state would take the file with it."""
+
+
+def moves_in(path: bytes) -> MovesIn:
+    message = f"a command moves {shown(path)} into the state"
+    return MovesIn(Refusal(Reason.UNSUPPORTED_SYSCALL_OBSERVED, message, "run again with --jobs 1"))
 
 
 def replaced_by_symlink(path: str) -> Refused:

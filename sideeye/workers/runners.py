@@ -1,110 +1,191 @@
-"""Where a worker's commands start from: its own process, or a helper that it keeps."""
+"""Where commands start from: helpers, so that the caller is free to watch the doorway.
+
+The host must not be a subreaper either, and an ordinary user cannot return from a private network,
+while the operation must stay in the machine's own.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Literal, Protocol
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
 from sideeye.model.command import Footprint, Function, Launch, Outcome
+from sideeye.model.guard import Trespass
 from sideeye.model.options import Limits
 from sideeye.process.executor import Executor
 from sideeye.process.guardian import Handler
 from sideeye.process.helper import Helper, stop_all
+from sideeye.state.site.site import Site
 from sideeye.workers import namespaces
+from sideeye.workers.doorway import Doorway, NeedsPrivilege
 
 # Paid for each world by a check that leaves an agent or a server running, hence short.
-_GRACE_S = 0.05
+_CHECK_GRACE_S = 0.05
+_CHANGE_GRACE_S = 0.5
 
-_Action = Literal["run", "footprint"]
-
-
-class Runner(Protocol):
-    def run(self, launch: Launch, timeout_s: float) -> Outcome: ...
-
-    def footprint(self, launch: Launch, timeout_s: float) -> Footprint: ...
+_Request = tuple[Launch, int | None, float, Collection[bytes] | None]
+"""The launch, its function's index, the timeout, and for a footprint what may be moved in."""
 
 
-class DirectRunner:
-    """For a process that is a helper already."""
+class Runner:
+    """Runs commands on a site, which learns of all that they are about to move in."""
 
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-        self._executor = Executor(limits, grace_s=_GRACE_S)
-
-    def run(self, launch: Launch, timeout_s: float) -> Outcome:
-        return self._executor.run(launch, timeout_s=timeout_s)
-
-    def footprint(self, launch: Launch, timeout_s: float) -> Footprint:
-        from sideeye.record.footprint import footprint
-
-        return footprint(launch, timeout_s=timeout_s, limits=self._limits)
-
-
-class HelperRunner:
-    """For the host, which must not be a subreaper, and wherever each command gets a network: an
-    ordinary user cannot return from one, and the operation must stay in the machine's own.
-
-    The helper is forked at the first command, and again for a function that it has not inherited.
-    """
-
-    def __init__(self, limits: Limits, private_network: bool) -> None:
-        self._limits = limits
-        self._private_network = private_network
-        self._functions: list[Function] = []
-        self._helper: Helper | None = None
+    def __init__(
+        self,
+        site: Site,
+        state: str,
+        limits: Limits,
+        *,
+        private_network: bool = False,
+        grace_s: float = _CHECK_GRACE_S,
+    ) -> None:
+        self._site = site
+        self._watched = _Starter(limits, private_network, grace_s, partial(Doorway, site, state))
+        self._plain = _Starter(limits, private_network, grace_s, None)
+        self._unwatched_roles: set[str] = set()
         if private_network:
             namespaces.prepare_networks()
 
+    def __enter__(self) -> Runner:
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        try:
+            self._watched.stop(error)
+        finally:
+            self._plain.stop(error)
+
+    def run(self, launch: Launch, timeout_s: float, reset: Callable[[], None]) -> Outcome:
+        """`reset` undoes a first attempt, which had to be stopped in front of a setuid program."""
+        if launch.role not in self._unwatched_roles:
+            try:
+                if self._watched.can_watch(launch):
+                    return self._watched.run(launch, timeout_s)
+            except NeedsPrivilege:
+                self._site.disturbed()
+                self._site.restarted.add(launch.role)
+                reset()
+            self._unwatched_roles.add(launch.role)
+        self._site.expect_unwatched()
+        return self._plain.run(launch, timeout_s)
+
+    def footprint(
+        self, launch: Launch, timeout_s: float, admitted: Collection[bytes]
+    ) -> Footprint | Trespass:
+        answer: Footprint | Trespass = self._plain.ask(launch, timeout_s, admitted)
+        return answer
+
+
+def change(site: Site, launch: Launch, *, timeout_s: float, limits: Limits) -> Outcome:
+    """Run a command whose changes are wanted, such as setup, on what the real path holds."""
+    before = site.known_tree()
+
+    def reset() -> None:
+        if before is not None:
+            site.show(before)
+
+    try:
+        with Runner(site, site.path, limits, grace_s=_CHANGE_GRACE_S) as runner:
+            return runner.run(launch, timeout_s, reset)
+    finally:
+        site.disturbed()
+
+
+class _Starter:
+    """Its helper is forked at the first command, and again for a function that it lacks."""
+
+    def __init__(
+        self,
+        limits: Limits,
+        private_network: bool,
+        grace_s: float,
+        new_doorway: Callable[[], Doorway] | None,
+    ) -> None:
+        self._limits, self._private_network, self._grace_s = limits, private_network, grace_s
+        self._new_doorway = new_doorway
+        self._functions: list[Function] = []
+        self._helper: Helper | None = None
+        self._doorway: Doorway | None = None
+
+    def can_watch(self, launch: Launch) -> bool:
+        self._helper_for(launch)
+        if self._doorway is None or self._doorway.listener is None:
+            self.stop(None)
+            return False
+        return self._doorway.suits(launch)
+
     def run(self, launch: Launch, timeout_s: float) -> Outcome:
-        outcome: Outcome = self._ask("run", launch, timeout_s)
+        outcome: Outcome = self.ask(launch, timeout_s)
         return outcome
 
-    def footprint(self, launch: Launch, timeout_s: float) -> Footprint:
-        footprint: Footprint = self._ask("footprint", launch, timeout_s)
-        return footprint
-
-    def stop(self, error: BaseException | None) -> None:
-        if self._helper is not None:
-            try:
-                stop_all([self._helper], error)
-            finally:
-                self._helper = None
-
-    def _ask(self, action: _Action, launch: Launch, timeout_s: float) -> Any:
-        function_index = None
+    def ask(
+        self, launch: Launch, timeout_s: float, admitted: Collection[bytes] | None = None
+    ) -> Any:
+        helper, index = self._helper_for(launch), None
         if callable(launch.program):
-            function_index = self._index_of(launch.program)
+            index = self._functions.index(launch.program)
             launch = replace(launch, program=())
         if type(launch.env) is not dict:
             launch = replace(launch, env=dict(launch.env))
+        doorway = self._doorway
+        meanwhile = {doorway.listener.fd: doorway.serve} if doorway and doorway.listener else {}
         try:
-            if self._helper is None:
-                self._helper = Helper(f"the process that runs the {launch.role}", self._start)
-                self._helper.__enter__()
-            return self._helper.call((action, launch, function_index, timeout_s))
+            if doorway is not None:
+                doorway.begin()
+            return helper.call((launch, index, timeout_s, admitted), meanwhile)
         except BaseException as error:
             self.stop(error)
             raise
 
-    def _index_of(self, function: Function) -> int:
-        if function not in self._functions:
+    def stop(self, error: BaseException | None) -> None:
+        try:
+            if self._helper is not None:
+                stop_all([self._helper], error)
+        finally:
+            if self._doorway is not None:
+                self._doorway.close()
+            self._helper = self._doorway = None
+
+    def _helper_for(self, launch: Launch) -> Helper:
+        if callable(launch.program) and launch.program not in self._functions:
             self.stop(None)
-            self._functions.append(function)
-        return self._functions.index(function)
+            self._functions.append(launch.program)
+        if self._helper is None:
+            try:
+                self._doorway = self._new_doorway() if self._new_doorway else None
+                self._helper = Helper(f"the process that runs the {launch.role}", self._start)
+                self._helper.__enter__()
+                if self._doorway is not None:
+                    self._helper.call(None)
+                    self._doorway.connect()
+            except BaseException as error:
+                self.stop(error)
+                raise
+        return self._helper
 
     def _start(self) -> Handler:
-        direct = DirectRunner(self._limits)
-        actions: dict[_Action, Callable[[Launch, float], object]]
-        actions = {"run": direct.run, "footprint": direct.footprint}
-
-        def answer(request: tuple[_Action, Launch, int | None, float]) -> object:
-            action, launch, function_index, timeout_s = request
-            if function_index is not None:
-                launch = replace(launch, program=self._functions[function_index])
+        if self._doorway is not None:
+            # The user namespace that this may enter lets calls be held with no privilege given up.
             if self._private_network:
                 namespaces.enter_new_network()
-            return actions[action](launch, timeout_s)
+            self._doorway.install()
+        executor = Executor(self._limits, grace_s=self._grace_s)
+
+        def answer(request: _Request | None) -> object:
+            if request is None:
+                return None
+            launch, index, timeout_s, admitted = request
+            if index is not None:
+                launch = replace(launch, program=self._functions[index])
+            if self._private_network:
+                namespaces.enter_new_network()
+            if admitted is None:
+                return executor.run(launch, timeout_s=timeout_s)
+            from sideeye.record.footprint import footprint_unless_moving
+
+            return footprint_unless_moving(launch, timeout_s, self._limits, admitted)
 
         return answer

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,9 +21,7 @@ from sideeye.state.store.store import Store
 from sideeye.workers import namespaces
 from sideeye.workers.directory import private_directory
 from sideeye.workers.output_file import OutputFile
-from sideeye.workers.runners import DirectRunner, HelperRunner, Runner
-
-_Answer = TypeVar("_Answer")
+from sideeye.workers.runners import Runner
 
 
 class Aftermath(Struct, frozen=True):
@@ -50,13 +47,26 @@ class Worker:
 
     def judge(self, tree: Tree, output: bytes, launch: Launch, *, timeout_s: float) -> Outcome:
         """Run a command on a world. Nothing that it does there reaches the next one."""
-        return self._on_world(self._runner.run, tree, output, launch, timeout_s)
+        self._show(tree, output)
+        with self._undoing():
+            return self._runner.run(
+                self._with_output(launch), timeout_s, lambda: self._show(tree, output)
+            )
 
     def footprint(
         self, tree: Tree, output: bytes, launch: Launch, *, timeout_s: float
     ) -> Footprint:
-        """The same, traced."""
-        return self._on_world(self._runner.footprint, tree, output, launch, timeout_s)
+        """The same, traced. It is stopped before a move into the state, and begins again."""
+        admitted: list[bytes] = []
+        while True:
+            self._show(tree, output)
+            for path in admitted:
+                self.site.admit(path, path)
+            with self._undoing():
+                answer = self._runner.footprint(self._with_output(launch), timeout_s, admitted)
+            if isinstance(answer, Footprint):
+                return answer
+            admitted.append(answer.path)
 
     def run_guarded(
         self,
@@ -107,18 +117,6 @@ class Worker:
         if self.site.path != self.state and not _same_directory(self.site.path, self.state):
             namespaces.bind(self.site.path, self.state)
 
-    def _on_world(
-        self,
-        action: Callable[[Launch, float], _Answer],
-        tree: Tree,
-        output: bytes,
-        launch: Launch,
-        timeout_s: float,
-    ) -> _Answer:
-        self._show(tree, output)
-        with self._undoing():
-            return action(self._with_output(launch), timeout_s)
-
     def _show(self, tree: Tree, output: bytes, *, stable_order: bool = False) -> None:
         self.site.show(tree, stable_order=stable_order)
         self.cover_state()
@@ -145,8 +143,9 @@ def worker_at(
     with ExitStack() as stack:
         output_file = OutputFile(stack.enter_context(private_directory(scratch)))
         stack.callback(output_file.close)
-        runner = HelperRunner(limits, private_network)
-        stack.push(lambda _type, error, _traceback: runner.stop(error))
+        runner = stack.enter_context(
+            Runner(site, site.path, limits, private_network=private_network)
+        )
         yield Worker(site, store, site.path, output_file, runner)
 
 
@@ -163,8 +162,9 @@ def worker_on_copy(state: str, directory: str, limits: Limits, private_network: 
         namespaces.make_privately(state)
     namespaces.bind(copy, state)
     _enter_cwd_again()
-    runner = HelperRunner(limits, private_network) if private_network else DirectRunner(limits)
-    return Worker(Site(copy, store, limits), store, state, OutputFile(directory), runner)
+    site = Site(copy, store, limits)
+    runner = Runner(site, state, limits, private_network=private_network)
+    return Worker(site, store, state, OutputFile(directory), runner)
 
 
 def _enter_cwd_again() -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Collection, Container
 from contextlib import suppress
 from glob import escape, glob
 from hashlib import sha256
@@ -43,7 +44,10 @@ from sideeye.state.store.snapshot import Header, Snapshot, SnapshotWriter
 def save_arrival(
     record: Record, state: str, outside_path: bytes, tree: Tree, inode: InodeId, now_at: bytes
 ) -> None:
-    """Saved as a tree whose top directory holds just the arrival, under its old name."""
+    """Saved as a tree whose top directory holds just the arrival, under its old name.
+
+    `now_at` is where it waits to be moved in, which is mostly `outside_path`.
+    """
     writer = SnapshotWriter(record.directory, Header(outside_path))
     alone = _alone(tree, inode, os.path.basename(outside_path), writer.pack)
     name = f"{ARRIVAL_PREFIX}{time.time_ns():020}"
@@ -100,19 +104,21 @@ def _copied(content: Content, pack: Pack) -> Content:
     return Content.from_blocks(content.size, blocks)
 
 
-def return_arrivals(record: Record, state: str, *, after_a_kill: bool = False) -> list[Kept]:
+def return_arrivals(
+    record: Record, state: str, arrivals: Collection[str], *, long_ago: Container[str] = ()
+) -> list[Kept]:
     """Latest first, so that of two from one path the original ends up there.
 
     Returns what had taken their places and was moved aside.
     """
     kept = []
-    for path in reversed(record.files(ARRIVAL_PREFIX)):
+    for path in sorted(arrivals, reverse=True):
         snapshot = Snapshot(path)
         outside = os.fsdecode(snapshot.header.path)
         try:
             tree, held = snapshot.tree(), _all_held(_waiting_places(path, state, outside))
             for inode, link in held.items():
-                kept += _revert(record.home, link, tree[inode], keep=after_a_kill)
+                kept += _revert(record.home, link, tree[inode], keep=path in long_ago)
             kept += _return(record.home, outside, tree, _staging_name(path), held)
             for link in held.values():
                 os.unlink(link)
@@ -120,6 +126,10 @@ def return_arrivals(record: Record, state: str, *, after_a_kill: bool = False) -
             sync_directory(record.directory)
         except OSError as error:
             raise unwritable(outside, b"", error) from error
+    # What was made just now must count as older than the next command, by the files' coarse clock.
+    now_ns = time.time_ns()
+    while arrivals and libc.file_clock_ns() <= now_ns:
+        time.sleep(0.001)
     return kept
 
 

@@ -9,19 +9,21 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from sideeye.linux import libc
+from sideeye.linux.descriptor import Descriptor
 from sideeye.model.options import Limits
 from sideeye.model.tree import Kind, Tree, join
-from sideeye.state.custody.arrivals import return_arrivals
+from sideeye.state.custody.arrivals import return_arrivals, save_arrival
 from sideeye.state.custody.aside import Kept
 from sideeye.state.custody.guards import require_restorable
+from sideeye.state.custody.homes import nearest_existing
 from sideeye.state.custody.outside_links import hold_links
 from sideeye.state.custody.overgrown import set_aside
-from sideeye.state.custody.records import LINK_PREFIX, Record
+from sideeye.state.custody.records import ARRIVAL_PREFIX, LINK_PREFIX, Record
 from sideeye.state.failures import below, unreadable
-from sideeye.state.handles import Cursor
+from sideeye.state.handles import HANDLE, Cursor, fresh_name
 from sideeye.state.reading import walk
 from sideeye.state.site.drift import LISTED_DEPTH_MAX, Drift
-from sideeye.state.site.scan import Scan
+from sideeye.state.site.scan import Scan, scan_entry
 from sideeye.state.site.site import Site
 from sideeye.state.store.pack import Pack
 from sideeye.state.store.store import Store
@@ -37,15 +39,24 @@ class GuardedSite(Site):
     """Before each rebuild arrivals are returned, and two kinds of entry are kept aside.
 
     One that is older than the run but was not found in the state was moved in, by a command that
-    is not traced or by someone else. An outsider's change is one made while no command was
+    is not watched or by someone else. An outsider's change is one made while no command was
     running here, or while one was that a stop signal cut short.
     """
+
+    is_copy = False
 
     def __init__(self, path: str, store: Store, limits: Limits, record: Record) -> None:
         super().__init__(path, store, limits)
         self.kept: list[Kept] = []
         self.has_arrivals = False
+        """From a traced run, which accounts for all else that it left."""
         self._record = record
+        self._has_admitted = False
+        self._staying: set[str] = set()
+        """Arrivals that are returned only at the end."""
+        self._unwatched: tuple[int, Tree | None] | None = None
+        """Since when a command has run unwatched, and on what."""
+        self._copies_kept: set[tuple[bytes, int, int]] = set()
         self._safe_inodes: set[int] = set()
         """Those that were found, or have been saved since."""
         self._kept_since_show: set[bytes] = set()
@@ -77,15 +88,42 @@ class GuardedSite(Site):
             self._fall_quiet(found)
 
     def show(self, tree: Tree, *, stable_order: bool = False, atimes: bool = False) -> None:
+        if self.has_arrivals or self._has_admitted or (atimes and self._staying):
+            arrivals = set(self._record.files(ARRIVAL_PREFIX)) - (
+                set() if atimes else self._staying
+            )
+            self.kept += return_arrivals(self._record, self.path, arrivals, long_ago=self._staying)
+            self._has_admitted = False
         if self.has_arrivals:
-            self.kept += return_arrivals(self._record, self.path)
             self._safe_inodes.update(status.st_ino for _, status in self._entries())
             self.has_arrivals = False
         self._keep_outsiders_changes(always=atimes)
         self._quiet = self._before_command = None
         super().show(tree, stable_order=stable_order, atimes=atimes)
         self._kept_since_show.clear()
+        self._unwatched = None
         self._fall_quiet(tree)
+
+    def admit(self, origin: bytes, now_at: bytes) -> None:
+        """What cannot be read now is found by its birth time later, if it does come in."""
+        with Store(os.path.join(self._store.directory, fresh_name("arrival-"))) as store:
+            if (found := scan_entry(now_at, store, self._limits)) is None:
+                return
+            self._has_admitted = True
+            save_arrival(self._record, self.path, origin, *found, now_at)
+        with suppress(OSError), Descriptor(os.open(now_at, HANDLE)) as fd:
+            top = os.fstat(fd)
+            if top.st_dev == os.stat(nearest_existing(self.path)).st_dev:
+                inside = walk(fd, force=False) if stat.S_ISDIR(top.st_mode) else ()
+                self._safe_inodes.update([top.st_ino, *(status.st_ino for _, status in inside)])
+
+    def let_arrivals_stay(self) -> None:
+        """Until the end. Setup may have put a link to the state where the file was."""
+        if self._has_admitted:
+            self._staying = set(self._record.files(ARRIVAL_PREFIX))
+
+    def expect_unwatched(self) -> None:
+        self._unwatched = self._unwatched or (libc.file_clock_ns(), self.known_tree())
 
     def disturbed(self) -> None:
         self._before_command, self._quiet = self._quiet or self._before_command, None
@@ -177,12 +215,30 @@ class GuardedSite(Site):
         if (
             not path
             or status.st_ino in self._safe_inodes
-            or min(status.st_atime_ns, status.st_mtime_ns) >= self._began_ns
             or (status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode))
         ):
             return False
         born_ns = libc.birth_time_ns(below(self.path, path))
-        return born_ns is not None and born_ns < self._began_ns
+        if born_ns is not None and born_ns < self._began_ns:
+            return True
+        return self._may_be_from_another_mount(path, status, born_ns or status.st_ctime_ns)
+
+    def _may_be_from_another_mount(self, path: bytes, status: os.stat_result, born_ns: int) -> bool:
+        """`mv` makes a new file with the old one's times. So does `cp -p`; each is kept once."""
+        if self._unwatched is None or stat.S_ISDIR(status.st_mode):
+            return False
+        since_ns, before = self._unwatched
+        stamp_ns = min(status.st_atime_ns, status.st_mtime_ns)
+        node = before.at(path) if before else None
+        if (
+            born_ns < since_ns
+            or stamp_ns >= self._began_ns
+            or (node and node.mtime_ns == status.st_mtime_ns)
+        ):
+            return False
+        is_new = (copy := (path, status.st_size, stamp_ns)) not in self._copies_kept
+        self._copies_kept.add(copy)
+        return is_new
 
     def _keep_moved_in(self, moved_in: list[_Entry]) -> None:
         self._keep_once(path for path, _ in moved_in)

@@ -114,12 +114,9 @@ class Custody:
         kept = self.site.keep(list(paths))
         return kept.place if kept else write_aside(self._record.home, Tree.from_files({}))
 
-    def note_arrival(
-        self, outside_path: bytes, tree: Tree, inode: InodeId, now_at: bytes | None = None
-    ) -> None:
-        """`now_at` is where it waits to be moved in, if it has left `outside_path` already."""
+    def note_arrival(self, outside_path: bytes, tree: Tree, inode: InodeId) -> None:
         assert self._record is not None
-        arrival = (self._record, self.state, outside_path, tree, inode, now_at or outside_path)
+        arrival = (self._record, self.state, outside_path, tree, inode, outside_path)
         self.site.has_arrivals = True
         try:
             save_arrival(*arrival)

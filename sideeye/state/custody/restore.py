@@ -18,6 +18,7 @@ from sideeye.state.custody.guards import is_inside
 from sideeye.state.custody.outside_links import give_links_back
 from sideeye.state.custody.overgrown import set_aside
 from sideeye.state.custody.records import (
+    ARRIVAL_PREFIX,
     EMPTY_SNAPSHOT,
     SNAPSHOT,
     Record,
@@ -84,7 +85,8 @@ def restore(state: str) -> Restored:
 def _restore_from(record: Record, state: str) -> Restored:
     snapshot = _load(record)
     was_at_stake = record.is_at_stake()
-    kept = return_arrivals(record, state, after_a_kill=True)
+    arrivals = record.files(ARRIVAL_PREFIX)
+    kept = return_arrivals(record, state, arrivals, long_ago=arrivals)
     if snapshot is not None:
         header, found = snapshot
         site = Site(state, Store(record.directory), Limits())

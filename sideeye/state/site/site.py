@@ -10,7 +10,7 @@ from sideeye.linux import libc
 from sideeye.linux.descriptor import Descriptor
 from sideeye.model.options import Limits
 from sideeye.model.tree import ROOT, InodeId, Kind, Tree
-from sideeye.state.failures import replaced_by_symlink, unreadable, unwritable
+from sideeye.state.failures import moves_in, replaced_by_symlink, unreadable, unwritable
 from sideeye.state.handles import open_real_directory
 from sideeye.state.mounts import Mounts
 from sideeye.state.reading import walk
@@ -23,11 +23,16 @@ from sideeye.state.store.store import Store
 
 
 class Site:
+    is_copy = True
+    """Nothing in it is kept."""
+
     def __init__(self, path: str, store: Store, limits: Limits) -> None:
         parent, name = os.path.split(os.path.abspath(path))
         self.path = os.path.join(os.path.realpath(parent), name)
         self.spared: set[bytes] = set()
         """Names in the top directory that belong to no tree, and that a rebuild leaves alone."""
+        self.restarted: set[str] = set()
+        """The roles of commands that were stopped here and run again."""
         self._store, self._limits = store, limits
         self._mounts = Mounts(self.path)
         self._order = ListingOrder(self.path)
@@ -61,6 +66,17 @@ class Site:
     def disturbed(self) -> None:
         """A command ran here; the next show reads everything."""
         self._known = None
+
+    def admit(self, origin: bytes, now_at: bytes) -> None:
+        """A command waits to move in something older, which it first found at `origin`."""
+        raise moves_in(origin)
+
+    def expect_unwatched(self) -> None:
+        """The next command may move things in with no word to `admit`."""
+
+    def known_tree(self) -> Tree | None:
+        """What the directory holds, unless a command has run since it was shown or read."""
+        return None if self._known is None else self._known[0]
 
     def forget(self) -> None:
         """Entries were taken away; the next show reads everything."""

@@ -1,0 +1,194 @@
+"""Stop a command that is not traced in front of each rename into the state, and tell the site.
+
+A move from another mount is a copy and an unlink, but `mv` and its kind try the rename first.
+The helper that starts the commands has their calls held; its caller looks at them as it waits.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+
+from sideeye.linux import libc, seccomp
+from sideeye.linux.descriptor import Descriptor
+from sideeye.model.command import Launch
+from sideeye.model.tree import is_within
+from sideeye.state.handles import by_fd
+from sideeye.state.site.site import Site
+
+_NAMING = ("rename", "renameat", "renameat2", "link", "linkat")
+_STARTING = ("execve", "execveat")
+_INT_MASK = 0xFFFFFFFF
+_AT_FDCWD = -100 & _INT_MASK
+_RENAME_EXCHANGE = 2
+_PATH_BYTES_MAX = 4096
+_SCRIPT_BYTES_MAX = 1 << 16
+_ASKS_FOR_PRIVILEGE = re.compile(rb"(?m)^(?:[^#\n]*[^\w#\n.-])?(?:sudo|doas|pkexec|su)(?![\w.-])")
+
+
+class NeedsPrivilege(Exception):
+    """The command was stopped in front of a setuid program, which would have gained nothing."""
+
+
+class Doorway:
+    def __init__(self, site: Site, state: str) -> None:
+        """Made before the helper is forked. Its commands see `site` at the path `state`."""
+        self._site, self._state = site, os.fsencode(os.path.realpath(state))
+        self._ours, self._theirs = socket.socketpair()
+        self.listener: Descriptor | None = None
+        self._withholds_privilege = False
+        self._suited: set[str] = set()
+        self._since_ns = 0
+        self._origins: dict[tuple[int, int], bytes | None] = {}
+        """Where each renamed inode first was; None if that was in the state."""
+        self._links_made: set[bytes] = set()
+
+    def install(self) -> None:
+        """In the helper, which keeps the listener open too: a held call must never fail."""
+        with self._ours, self._theirs, suppress(OSError):
+            try:
+                kind, listener = b"free", seccomp.hold_calls(_NAMING)
+            except PermissionError:
+                seccomp.give_up_new_privileges()
+                kind, listener = b"bound", seccomp.hold_calls(_NAMING + _STARTING)
+            socket.send_fds(self._theirs, [kind], [listener])
+
+    def connect(self) -> None:
+        """In the caller, once the helper has answered. With no listener, no calls can be held."""
+        with self._ours, self._theirs:
+            self._ours.setblocking(False)
+            with suppress(BlockingIOError):
+                kind, fds, _, _ = socket.recv_fds(self._ours, 8, 1)
+                for fd in fds:
+                    os.set_inheritable(fd, False)
+                    self.listener, self._withholds_privilege = Descriptor(fd), kind == b"bound"
+
+    def close(self) -> None:
+        self._ours.close()
+        self._theirs.close()
+        if self.listener is not None:
+            self.listener.close()
+
+    def suits(self, launch: Launch) -> bool:
+        """A command that names sudo is better not begun here than stopped halfway."""
+        if not self._withholds_privilege or os.geteuid() == 0:
+            return True
+        if launch.role not in self._suited and not _names_privileged_program(launch):
+            self._suited.add(launch.role)
+        return launch.role in self._suited
+
+    def begin(self) -> None:
+        self._since_ns = libc.file_clock_ns()
+        self._origins.clear()
+        self._links_made.clear()
+
+    def serve(self) -> None:
+        """Look at one held call. If this raises, the call is held until its process is killed."""
+        assert self.listener is not None
+        if (call := seccomp.receive(self.listener.fd)) is None:
+            return
+        arrivals: list[tuple[bytes, bytes]] = []
+        # With a path that cannot be read or found, the call fails by itself.
+        with suppress(OSError, OverflowError):
+            paths = _paths(call)
+            if call.name in _STARTING:
+                if _gains_privilege(paths[0], call.tid):
+                    raise NeedsPrivilege
+            elif call.name.startswith("link"):
+                self._links_made.add(paths[1])
+            else:
+                if call.name == "renameat2" and call.arguments[4] & _RENAME_EXCHANGE:
+                    arrivals += self._rename(paths[1], paths[0])
+                arrivals += self._rename(*paths)
+        for origin, now_at in arrivals:
+            self._site.admit(origin, now_at)
+        seccomp.resume(self.listener.fd, call)
+
+    def _rename(self, source: bytes, target: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """The older things that it brings in: where each first was, and where it is."""
+        is_from_state = is_within(source, self._state)
+        if not is_from_state and is_within(target, self._state):
+            yield from self._older_at(source)
+        elif not is_from_state and is_within(self._state, target):
+            yield from self._older_at(source + self._state[len(target) :])
+        elif not is_within(target, self._state):
+            status = os.lstat(source)
+            identity = status.st_dev, status.st_ino
+            self._origins.setdefault(identity, None if is_from_state else source)
+
+    def _older_at(self, top: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """A directory that the command made may hold things that it did not."""
+        # It may be away at the real path just now, and back by the time that mv copies it.
+        if self._site.is_copy and not os.path.lexists(top):
+            yield top, top
+        pending = [top]
+        while pending:
+            with suppress(OSError):
+                status = os.lstat(path := pending.pop())
+                origin = self._origins.get((status.st_dev, status.st_ino), path)
+                # What has other names too was linked here, by `ln` or `cp -l`, unless it was moved.
+                is_linked = path in self._links_made or (path != top and origin == path)
+                is_directory = stat.S_ISDIR(status.st_mode)
+                if origin is None or (is_linked and status.st_nlink > 1 and not is_directory):
+                    continue
+                if self._is_older(path, status):
+                    yield origin, path
+                elif is_directory:
+                    pending += [path + b"/" + name for name in os.listdir(path)]
+
+    def _is_older(self, path: bytes, status: os.stat_result) -> bool:
+        """A file that is returned is born anew, and a copy may see that happen at any time."""
+        born_ns = libc.birth_time_ns(path)
+        if born_ns is None or self._site.is_copy:
+            born_ns = min(born_ns or status.st_atime_ns, status.st_mtime_ns)
+        return born_ns < self._since_ns
+
+
+def _paths(call: seccomp.HeldCall) -> list[bytes]:
+    """Absolute, with symlinks resolved in all but the last name."""
+    first, second, third, fourth = call.arguments[:4]
+    operands = [(first, second), (third, fourth)]
+    if call.name in ("rename", "link", "execve"):
+        operands = [(_AT_FDCWD, first), (_AT_FDCWD, second)]
+    with Descriptor(os.open(f"/proc/{call.tid}/mem", os.O_RDONLY)) as memory:
+        return [
+            _resolved(call.tid, fd & _INT_MASK, os.pread(memory, _PATH_BYTES_MAX, address))
+            for fd, address in operands[: 1 if call.name in _STARTING else 2]
+        ]
+
+
+def _resolved(tid: int, directory_fd: int, memory: bytes) -> bytes:
+    path = memory.partition(b"\0")[0]
+    start = b"cwd" if directory_fd == _AT_FDCWD else b"fd/%d" % directory_fd
+    start = b"/proc/%d/%b" % (tid, b"root" if path.startswith(b"/") else start)
+    if not path:
+        return os.readlink(start)
+    directory, _, name = path.rstrip(b"/").rpartition(b"/")
+    with Descriptor(os.open(start + b"/" + directory, os.O_PATH)) as fd:
+        return os.path.join(os.readlink(os.fsencode(by_fd(fd))), name)
+
+
+def _gains_privilege(program: bytes, tid: int) -> bool:
+    status, caller = os.stat(program), os.stat(f"/proc/{tid}")
+    if status.st_mode & stat.S_ISUID and status.st_uid != caller.st_uid:
+        return True
+    if status.st_mode & stat.S_ISGID and status.st_gid != caller.st_gid:
+        return True
+    return caller.st_uid != 0 and "security.capability" in os.listxattr(program)
+
+
+def _names_privileged_program(launch: Launch) -> bool:
+    """In its words, or in a script among them."""
+    for word in () if callable(launch.program) else launch.program:
+        text, path = os.fsencode(word), os.path.join(launch.cwd, word)
+        if os.path.isfile(path):
+            with suppress(OSError), open(path, "rb") as file:
+                script = file.read(_SCRIPT_BYTES_MAX)
+                text += b"" if b"\0" in script else b"\n" + script
+        if _ASKS_FOR_PRIVILEGE.search(text):
+            return True
+    return False
