@@ -17,6 +17,7 @@ struct sideeye_options {
     bool footprint;
     enum sideeye_guard guard;
     bool deny_io_uring;
+    bool deny_aio;
     bool deny_reflink;
     double timeout_s;
     double grace_s;
@@ -50,7 +51,7 @@ struct sideeye_options {
     int doorbell_fd;
     /* Gives a byte for each `waiting` record once the host has dealt with it. */
     int answer_fd;
-    /* The command's stdout, and where it is passed on. */
+    /* The other end of the command's stdout, a pipe or a terminal, and where it is passed on. */
     int output_fd;
     int forward_fd;
 };

@@ -15,7 +15,7 @@ static const char *const op_kinds[LOOK + 1] = {
     [SYNC_ALL] = "sync", [MSYNC] = "sync", [RENAME] = "rename", [LINK] = "link",
     [UNLINK] = "unlink", [RMDIR] = "rmdir", [MKDIR] = "mkdir", [SYMLINK] = "symlink",
     [MKNOD] = "mknod", [BIND] = "bind", [CHMOD] = "chmod", [CHOWN] = "chown", [XATTR] = "xattr",
-    [UTIME] = "utime",
+    [UTIME] = "utime", [MADVISE] = "fallocate",
 };
 
 void call_release(struct call *call)
@@ -30,9 +30,12 @@ static bool read_flags(struct task *task)
     call->flags = (uint32_t)argument(call, call->row->flags);
     if (call->row->action == CREAT)
         call->flags = O_WRONLY | O_CREAT | O_TRUNC;
-    return call->row->action != OPEN_HOW
-           || read_memory(task, call->args[2] + offsetof(struct open_how, flags), &call->flags,
-                          sizeof call->flags);
+    struct open_how how = {.flags = call->flags};
+    bool readable =
+        call->row->action != OPEN_HOW || read_memory(task, call->args[2], &how, sizeof how);
+    call->flags = how.flags;
+    call->resolve = how.resolve;
+    return readable;
 }
 
 static enum reach reach_of(const struct call *call)
@@ -60,7 +63,8 @@ static bool locate(struct task *task, struct operand operand, enum reach reach, 
         return false;
     if (path[0])
         return place_of_path(task, at, path, reach, place);
-    bool may_be_empty = argument(call, call->row->at_flags) & AT_EMPTY_PATH;
+    bool may_be_empty = (argument(call, call->row->at_flags) & AT_EMPTY_PATH)
+                        || (is_open(call->row->action) && (call->flags & O_EMPTYPATH));
     bool by_fd = !operand.path || (!address && call->row->action == UTIME)
                  || (place == &call->first && may_be_empty);
     return by_fd && call->row->action != LOOK && place_of_fd(task, at, place);
@@ -106,6 +110,14 @@ static bool name_is_in_state(const struct place *place)
     return place->directory != NO_ID || place->inode == ROOT_ID;
 }
 
+static bool only_looks(const struct call *call)
+{
+    if (!is_open(call->row->action))
+        return call->row->action == LOOK;
+    return (call->flags & O_PATH)
+           || !((call->flags & (O_ACCMODE | O_CREAT | O_TRUNC)) || has_unknown_flags(call));
+}
+
 static bool reaches_state(const struct call *call)
 {
     const struct place *first = &call->first;
@@ -116,9 +128,6 @@ static bool reaches_state(const struct call *call)
         return name_is_in_state(first) || name_is_in_state(&call->second);
     if (action == SYNC_FS)
         return first->inode != NO_ID || on_state_device(&first->status);
-    if (is_open(action)
-        && (!(call->flags & (O_ACCMODE | O_CREAT | O_TRUNC)) || (call->flags & O_PATH)))
-        return false;
     if (!first->exists)
         return first->directory != NO_ID;
     /* What goes through a FIFO or a device is not kept in the state. */
@@ -158,11 +167,20 @@ static enum need decode_mmap(struct task *task)
     guard_content(file);
     if (file->inode == NO_ID && writable && file->status.st_nlink)
         outside_note(R_CHANGED, file);
-    /* An msync of an outside file is not followed, so it is given the benefit of the doubt. */
-    inode_set_unsynced(&file->status, false);
     if (call->foreign)
         return file->inode != NO_ID && writable ? as_op(task) : NOTHING;
-    return file->inode != NO_ID || on_state_device(&file->status) ? TURN : NOTHING;
+    return file->inode != NO_ID || may_move_in(&file->status) ? TURN : NOTHING;
+}
+
+static enum need decode_by_address(struct task *task)
+{
+    struct call *call = &task->call;
+    call->first.inode = mappings_first_addressed(task);
+    if (call->first.inode != NO_ID)
+        return as_op(task);
+    /* An outside file that is synced may be moved in later. */
+    bool syncs = call->row->action == MSYNC && (call->flags & MS_SYNC);
+    return syncs && mappings_overlap(call->args[0], call->args[1]) ? RESULT : NOTHING;
 }
 
 static enum need decode_file_call(struct task *task)
@@ -176,7 +194,9 @@ static enum need decode_file_call(struct task *task)
         return guard_follows(call) ? RESULT : NOTHING;
     if (run_is_ending() || (action == RENAME && refuses_ancestor_move(task)))
         return NOTHING;
-    if (action != LOOK && reaches_state(call)) {
+    if (!only_looks(call) && refuses_other_spelling(task))
+        return NOTHING;
+    if (!only_looks(call) && reaches_state(call)) {
         if (action != SET_FLAGS)
             return as_op(task);
         refuse_call(task, &call->first, OBJECT_UNKNOWN, call->row->name);
@@ -203,8 +223,8 @@ enum need call_decode(struct task *task)
     case MUNMAP:
         return mappings_overlap(call->args[0], call->args[1] ?: 1) ? TURN : NOTHING;
     case MSYNC:
-        call->first.inode = mappings_first_synced(task);
-        return call->first.inode == NO_ID ? NOTHING : as_op(task);
+    case MADVISE:
+        return decode_by_address(task);
     case SYNC_ALL:
         return is_recording(options) ? as_op(task) : NOTHING;
     case IOCTL:
@@ -214,6 +234,8 @@ enum need call_decode(struct task *task)
         return NOTHING;
     case RING_SETUP:
         return RESULT;
+    case AIO_SETUP:
+        return NOTHING;
     case CREDENTIALS:
         task->credentials = UNCHECKED;
         return NOTHING;
@@ -248,7 +270,12 @@ static void end_other_call(struct task *task, int64_t result)
     struct call *call = &task->call;
     switch (call->row->action) {
     case MMAP:
+        if (call->first.inode != NO_ID)
+            refuse_unknown_flags(task);
         mappings_add(task, (uint64_t)result);
+        break;
+    case MSYNC:
+        mappings_synced(task, false);
         break;
     case MREMAP:
         mappings_move(task, (uint64_t)result);

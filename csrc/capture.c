@@ -7,6 +7,13 @@
 enum { CHUNK_SIZE = 1 << 20 };
 
 static char chunk[CHUNK_SIZE];
+static bool unknown_past;
+
+/* Whether a file has arrived with unsynced changes to bytes that could not be saved. */
+bool capture_lacks_old_bytes(void)
+{
+    return unknown_past;
+}
 
 /* A file of mode 0200 can be written through its descriptor, yet only root can open it to read.
  * Its owner may change the mode for a moment. */
@@ -38,7 +45,7 @@ int reopen(int fd, int flags)
     return opened;
 }
 
-static void keep(enum record record, int64_t id, int64_t offset, const void *data, size_t length)
+void capture_bytes(enum record record, int64_t id, int64_t offset, const void *data, size_t length)
 {
     journal_data(data, length);
     shadow_write(id, offset, data, length);
@@ -47,7 +54,19 @@ static void keep(enum record record, int64_t id, int64_t offset, const void *dat
 
 void capture_write(int64_t id, int64_t offset, const void *data, size_t length)
 {
-    keep(R_WROTE, id, offset, data, length);
+    capture_bytes(R_WROTE, id, offset, data, length);
+}
+
+void capture_size(int64_t id, int64_t size)
+{
+    shadow_resize(id, size);
+    RECORD(R_RESIZED, NUMBER(id), NUMBER(size));
+}
+
+void capture_punch(int64_t id, int64_t offset, int64_t length)
+{
+    shadow_punch(id, offset, length);
+    RECORD(R_PUNCHED, NUMBER(id), NUMBER(offset), NUMBER(length));
 }
 
 bool capture_memory(const struct task *task, uint64_t address, int64_t id, int64_t offset,
@@ -80,9 +99,18 @@ static void keep_range(enum record record, int readable, int64_t id, int64_t sta
             fail("read a file of the state");
         if (count <= 0)
             return;
-        keep(record, id, start, chunk, (size_t)count);
+        capture_bytes(record, id, start, chunk, (size_t)count);
         start += count;
     }
+}
+
+/* The data in that range, without its holes. False if there is none. */
+bool capture_data(enum record record, int readable, int64_t id, int64_t start, int64_t end)
+{
+    bool any = false;
+    for (int64_t stop; next_data(readable, &start, &stop, end); start = stop, any = true)
+        keep_range(record, readable, id, start, stop);
+    return any;
 }
 
 /* What the file holds in that range now, holes included. */
@@ -96,10 +124,8 @@ void capture_range(int fd, int64_t id, int64_t start, int64_t end)
             data = end - 1;
             stop = end;
         }
-        if (data > start) {
-            shadow_punch(id, start, data - start);
-            RECORD(R_PUNCHED, NUMBER(id), NUMBER(start), NUMBER(data - start));
-        }
+        if (data > start)
+            capture_punch(id, start, data - start);
         keep_range(R_WROTE, readable, id, data, stop);
     }
 }
@@ -133,13 +159,6 @@ void capture_attributes(int fd, int64_t id)
            NUMBER(status.st_gid));
 }
 
-static void capture_content(int fd, int64_t id, int64_t size)
-{
-    scoped_fd readable = reopen(fd, O_RDONLY);
-    for (int64_t start = 0, stop; next_data(readable, &start, &stop, size); start = stop)
-        keep_range(R_HELD, readable, id, start, stop);
-}
-
 static void capture_times(const struct stat *status, int64_t id)
 {
     RECORD(R_TIMES, NUMBER(id), NUMBER(nanoseconds(status->st_atim)),
@@ -147,33 +166,45 @@ static void capture_times(const struct stat *status, int64_t id)
 }
 
 /* Give an inode an id and describe it, without entries. It has no name yet. */
+static int64_t describe(int fd, const struct stat *status)
+{
+    char target[PATH_MAX];
+    const struct staged *staged = staged_find(status);
+    bool regular = S_ISREG(status->st_mode);
+    int64_t id = inode_add(status), held = staged ? staged_disk_size(staged) : status->st_size;
+    ssize_t length = S_ISLNK(status->st_mode) ? readlinkat(fd, "", target, sizeof target) : 0;
+    scoped_fd readable = regular && (held || status->st_size) ? reopen(fd, O_RDONLY) : -1;
+    if (S_ISDIR(status->st_mode))
+        witness_watch(fd_path(fd), id);
+    if (regular)
+        mappings_arrived(status, id);
+    if (readable >= 0 && staged)
+        staged_capture_disk(staged, readable, id);
+    else if (readable >= 0)
+        capture_data(R_HELD, readable, id, 0, held);
+    capture_xattrs(fd);
+    RECORD(R_BORN, NUMBER(id), NUMBER(status->st_mode), NUMBER(status->st_uid),
+           NUMBER(status->st_gid), NUMBER(nanoseconds(status->st_atim)),
+           NUMBER(nanoseconds(status->st_mtim)), NUMBER(held), NUMBER(status->st_rdev),
+           BYTES(target, GREATER(length, 0)));
+    if (readable >= 0 && staged && staged_capture_changes(staged, readable, id, status->st_size))
+        capture_times(status, id);
+    if (regular)
+        reserved_journal(status, id);
+    unknown_past |= staged && !staged_is_known(staged, status);
+    return id;
+}
+
+/* For an inode that a call has just made. */
 int64_t capture_new(int fd)
 {
     struct stat status;
-    char target[PATH_MAX];
     if (fstat(fd, &status) < 0) {
         fail("look at a new file of the state");
         return NO_ID;
     }
-    /* Bytes that are not on disk yet are told as writes, which a power cut can lose. */
-    bool unsynced = S_ISREG(status.st_mode) && status.st_size && inode_is_unsynced(&status);
-    int64_t id = inode_add(&status), held = unsynced ? 0 : status.st_size;
-    ssize_t length = S_ISLNK(status.st_mode) ? readlinkat(fd, "", target, sizeof target) : 0;
-    if (S_ISDIR(status.st_mode))
-        witness_watch(fd_path(fd), id);
-    if (S_ISREG(status.st_mode))
-        mappings_arrived(&status, id);
-    if (S_ISREG(status.st_mode) && held)
-        capture_content(fd, id, held);
-    capture_xattrs(fd);
-    RECORD(R_BORN, NUMBER(id), NUMBER(status.st_mode), NUMBER(status.st_uid), NUMBER(status.st_gid),
-           NUMBER(nanoseconds(status.st_atim)), NUMBER(nanoseconds(status.st_mtim)),
-           NUMBER(held), NUMBER(status.st_rdev), BYTES(target, GREATER(length, 0)));
-    if (unsynced) {
-        capture_range(fd, id, 0, status.st_size);
-        capture_times(&status, id);
-    }
-    return id;
+    staging_created(&status);
+    return describe(fd, &status);
 }
 
 static void for_each_entry(int fd, int64_t id, void visit(int64_t parent, const char *name, int fd))
@@ -208,7 +239,7 @@ int64_t capture_arrival(int fd)
         return NO_ID;
     }
     bool known = inode_has_name(&status);
-    int64_t id = known ? inode_id(&status) : capture_new(fd);
+    int64_t id = known ? inode_id(&status) : describe(fd, &status);
     inode_count_name(&status, +1);
     if (!known && S_ISDIR(status.st_mode)) {
         for_each_entry(fd, id, visit_arrival);

@@ -2,7 +2,6 @@
  * knows what umask, ACLs, setgid directories and the clock made of the arguments. */
 #include "supervisor.h"
 
-#include <linux/falloc.h>
 #include <sys/mman.h>
 #include <sys/xattr.h>
 
@@ -20,12 +19,6 @@ static void journal_link(const struct place *place, int64_t id)
 static void journal_unlink(const struct place *place)
 {
     RECORD(R_UNLINKED, NUMBER(place->directory), NAME(place->name), NUMBER(place->inode));
-}
-
-static void journal_size(int64_t id, int64_t size)
-{
-    shadow_resize(id, size);
-    RECORD(R_RESIZED, NUMBER(id), NUMBER(size));
 }
 
 static void journal_creation(const struct place *place, int fd)
@@ -144,16 +137,16 @@ static void journal_fallocate(const struct call *call, const struct stat *after)
     const struct place *file = &call->first;
     int64_t offset = (int64_t)argument(call, call->row->offset);
     int64_t length = (int64_t)argument(call, call->row->length);
-    bool zeroes = call->flags & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE);
-    if (zeroes) {
-        shadow_punch(file->inode, offset, length);
-        RECORD(R_PUNCHED, NUMBER(file->inode), NUMBER(offset), NUMBER(length));
-    }
+    bool zeroes = call->flags & FALLOCATE_ZEROES;
+    if (zeroes)
+        capture_punch(file->inode, offset, length);
     bool touched = nanoseconds(after->st_mtim) != nanoseconds(file->status.st_mtim);
     if (after->st_size != file->status.st_size || (touched && !zeroes))
-        journal_size(file->inode, after->st_size);
-    if (call->flags & (FALLOC_FL_COLLAPSE_RANGE | FALLOC_FL_INSERT_RANGE))
+        capture_size(file->inode, after->st_size);
+    if (call->flags & FALLOCATE_SHIFTS)
         capture_range(file->fd, file->inode, offset, after->st_size);
+    if (fallocate_reserves(call->flags))
+        RECORD(R_RESERVED, NUMBER(file->inode), NUMBER(offset), NUMBER(length));
 }
 
 /* Before the call runs. Only programs are asked for their capabilities, which spares other writes
@@ -179,7 +172,7 @@ static int64_t journal_file_change(struct task *task, int64_t result)
     if (is_write(action) && result > 0)
         write_capture(task, result, &after);
     else if (action == TRUNCATE || (is_open(action) && (call->flags & O_TRUNC)))
-        journal_size(file->inode, after.st_size);
+        capture_size(file->inode, after.st_size);
     else if (action == FALLOCATE)
         journal_fallocate(call, &after);
     else if (action == UTIME)
@@ -205,11 +198,11 @@ static int64_t journal_failure(struct task *task, int error)
     if (lost && (action == FSYNC || action == FDATASYNC))
         RECORD(R_SYNC_FAILED, NUMBER(call->first.inode));
     if (lost && action == MSYNC && (call->flags & MS_SYNC))
-        mappings_journal_sync(task, true);
+        mappings_synced(task, true);
     /* A fallocate that runs out of space keeps what it had got. */
     if (action == FALLOCATE && fstat(call->first.fd, &after) == 0
         && after.st_size != call->first.status.st_size) {
-        journal_size(call->first.inode, after.st_size);
+        capture_size(call->first.inode, after.st_size);
         return nanoseconds(after.st_mtim);
     }
     return 0;
@@ -220,6 +213,10 @@ int64_t journal_effects(struct task *task, int64_t result)
 {
     const struct call *call = &task->call;
     enum action action = call->row->action;
+    /* ENOMEM only says that part of the range was not mapped. The rest was dealt with. */
+    if (action == MADVISE && call->args[2] == MADV_REMOVE && !call->injected
+        && (result == 0 || result == -ENOMEM))
+        return mappings_journal_removal(task);
     if (result < 0)
         return journal_failure(task, (int)-result);
     if (is_about_names(action)) {
@@ -232,8 +229,8 @@ int64_t journal_effects(struct task *task, int64_t result)
     if (action == SYNC_FS || action == SYNC_ALL)
         RECORD(R_SYNCED, NUMBER(ROOT_ID), TEXT("everything"), NUMBER(0), NUMBER(-1));
     else if (action == MSYNC && (call->flags & MS_SYNC))
-        mappings_journal_sync(task, false);
-    else if (action != MSYNC)
+        mappings_synced(task, false);
+    else if (action != MSYNC && action != MADVISE)
         return journal_file_change(task, result);
     return 0;
 }

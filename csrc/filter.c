@@ -9,6 +9,13 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
+#ifndef MADV_COLLAPSE
+#define MADV_COLLAPSE 25
+#endif
+#ifndef MADV_GUARD_REMOVE
+#define MADV_GUARD_REMOVE 103
+#endif
+
 static struct sock_filter program[BPF_MAXINSNS];
 static unsigned short length;
 
@@ -55,7 +62,8 @@ static void add_verdict(const struct syscall *row, const struct sideeye_options 
 {
     if (row->action == OPEN && !wanted->footprint) {
         load_argument(row->flags);
-        answer_if(BPF_JSET, O_ACCMODE | O_CREAT | O_TRUNC, SECCOMP_RET_TRACE);
+        answer_if(BPF_JSET, O_ACCMODE | O_CREAT | O_TRUNC | ~(uint32_t)KNOWN_OPEN_FLAGS,
+                  SECCOMP_RET_TRACE);
         answer(SECCOMP_RET_ALLOW);
     } else if (row->action == MMAP) {
         load_argument(row->flags);
@@ -72,7 +80,15 @@ static void add_verdict(const struct syscall *row, const struct sideeye_options 
         add(BPF_ALU | BPF_AND | BPF_K, 0xff00, 0, 0);
         answer_if(BPF_JEQ, 'T' << 8, SECCOMP_RET_ALLOW);
         answer(SECCOMP_RET_TRACE);
-    } else if (row->action == RING_SETUP && wanted->deny_io_uring) {
+    } else if (row->action == MADVISE) {
+        /* Of the advice that is known, only MADV_REMOVE changes a file. */
+        load_argument(3);
+        answer_if(BPF_JEQ, MADV_REMOVE, SECCOMP_RET_TRACE);
+        answer_if(BPF_JGT, MADV_GUARD_REMOVE, SECCOMP_RET_TRACE);
+        answer_if(BPF_JGE, MADV_HWPOISON, SECCOMP_RET_ALLOW);
+        answer_if(BPF_JGT, MADV_COLLAPSE, SECCOMP_RET_TRACE);
+        answer(SECCOMP_RET_ALLOW);
+    } else if (row->action == AIO_SETUP || (row->action == RING_SETUP && wanted->deny_io_uring)) {
         answer(SECCOMP_RET_ERRNO | ENOSYS);
     } else {
         answer(SECCOMP_RET_TRACE);
@@ -90,8 +106,10 @@ static bool is_wanted(const struct syscall *row, const struct sideeye_options *w
 {
     enum action action = row->action;
     if (action == MPROTECT || action == MREMAP || action == MUNMAP || action == MSYNC
-        || action == CREDENTIALS)
+        || action == MADVISE || action == CREDENTIALS)
         return is_recording(wanted);
+    if (action == AIO_SETUP)
+        return wanted->deny_aio;
     if (is_sync(action))
         return wanted->guard <= GUARD_RECORDING;
     if (needs_writable_fd(row))

@@ -1,30 +1,54 @@
 /* Make ops fail as on a full or a broken disk. */
 #include "supervisor.h"
 
-#include <linux/falloc.h>
-
 static bool write_must_fail, space_was_freed, struck;
+/* Where a rename or a link found no room for its name. Other directories may well have some. */
+static int64_t full_directory = NO_ID;
 
-static bool fills_hole(const struct call *call, int64_t end)
+/* Whether a part of the range that is not reserved has no place on disk, or needs a new one. */
+static bool range_needs_space(const struct place *file, int64_t start, int64_t end, bool rewrites)
 {
-    scoped_fd file = reopen(call->first.fd, O_RDONLY);
-    return lseek(file, call->offset, SEEK_HOLE) < end;
+    const struct ranges *reserved = reserved_in(&file->status);
+    for (int64_t stop; ranges_next_gap(reserved, &start, &stop, end); start = stop) {
+        if (rewrites || stop > file->status.st_size)
+            return true;
+        scoped_fd readable = reopen(file->fd, O_RDONLY);
+        if (lseek(readable, start, SEEK_HOLE) < stop)
+            return true;
+    }
+    return false;
+}
+
+static bool write_needs_space(const struct task *task, bool rewrites)
+{
+    const struct call *call = &task->call;
+    return range_needs_space(&call->first, call->offset, call->offset + write_length(task),
+                             rewrites);
+}
+
+static bool adds_name(const struct call *call)
+{
+    enum action action = call->row->action;
+    return (action == LINK || (action == RENAME && !(call->flags & RENAME_EXCHANGE)))
+           && call->first.exists && call->second.directory != NO_ID && !call->second.exists;
 }
 
 static bool needs_space(const struct task *task)
 {
     const struct call *call = &task->call;
     enum action action = call->row->action;
-    if (is_write(action)) {
-        int64_t end = call->offset + write_length(task);
-        return end > call->offset
-               && (options->overwrites_need_space || end > call->first.status.st_size
-                   || fills_hole(call, end));
-    }
+    bool rewrites = options->overwrites_need_space;
+    if (is_write(action))
+        return write_needs_space(task, rewrites);
     if (is_open(action))
         return call->first.exists ? opens_temporary(call) : call->flags & O_CREAT;
     if (action == FALLOCATE)
-        return !(call->flags & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_COLLAPSE_RANGE));
+        return call->flags & FALLOC_FL_INSERT_RANGE
+               || (fallocate_reserves(call->flags)
+                   && range_needs_space(&call->first, (int64_t)call->args[2],
+                                        (int64_t)(call->args[2] + call->args[3]), rewrites));
+    if (adds_name(call))
+        return call->second.directory == full_directory;
     return (action == MKDIR || action == SYMLINK || action == MKNOD) && !call->first.exists;
 }
 
@@ -40,6 +64,9 @@ void inject_observe(const struct call *call)
     struct stat after;
     if (!struck || is_write(action))
         return;
+    if ((action == UNLINK || action == RMDIR || action == RENAME)
+        && call->first.directory == full_directory && !(call->flags & RENAME_EXCHANGE))
+        full_directory = NO_ID;
     if (action == UNLINK || action == RMDIR)
         space_was_freed |= is_last_link_to_data(&call->first);
     else if (action == RENAME)
@@ -52,8 +79,11 @@ static bool must_fail(struct task *task, int64_t point)
 {
     bool writes = is_write(task->call.row->action);
     int64_t short_bytes = options->inject_short_bytes;
+    bool full = options->inject_errno == ENOSPC || options->inject_errno == EDQUOT;
     struck = true;
     if (point == options->inject_at) {
+        if (adds_name(&task->call))
+            full_directory = task->call.second.directory;
         if (!writes || !short_bytes)
             return true;
         write_must_fail = true;
@@ -63,11 +93,10 @@ static bool must_fail(struct task *task, int64_t point)
         }
         return false;
     }
-    if (writes && write_must_fail && !space_was_freed) {
+    if (writes && write_must_fail && !space_was_freed && (!full || write_needs_space(task, true))) {
         write_must_fail = false;
         return true;
     }
-    bool full = options->inject_errno == ENOSPC || options->inject_errno == EDQUOT;
     return options->inject_lasting && (!full || (!space_was_freed && needs_space(task)));
 }
 

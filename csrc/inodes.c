@@ -5,16 +5,20 @@
  * inode means that it has moved out, or that another file has been given its number. */
 #include "supervisor.h"
 
-/* In place of an id. An unsynced file was empty when the run first wrote it, and was not synced
- * since, so a power cut could take all of its bytes. */
-enum { WRITTEN_OUTSIDE = -2, UNSYNCED_OUTSIDE = -3 };
+#include <linux/magic.h>
+#include <search.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
+
+/* In place of an id. */
+enum { WRITTEN_OUTSIDE = -2 };
 
 /* Open addressing. No file has number 0, which marks a free slot. */
 static struct sideeye_inode *slots;
 static size_t capacity, used;
 static int64_t next_id;
 static uint64_t state_device;
-static bool any_unsynced;
+static bool state_on_overlay;
 
 static struct sideeye_inode *slot_of(uint64_t device, uint64_t number)
 {
@@ -51,6 +55,9 @@ static void put(struct sideeye_inode inode)
 
 void inodes_load(void)
 {
+    struct statfs filesystem;
+    state_on_overlay = options->directory_count && statfs(options->directories, &filesystem) == 0
+                       && filesystem.f_type == OVERLAYFS_SUPER_MAGIC;
     next_id = options->next_id;
     reserve((size_t)options->inode_count);
     for (int64_t i = 0; i < options->inode_count; i++) {
@@ -100,37 +107,40 @@ void inode_forget(const struct stat *status)
 /* True once for each outside file, which spares looking up its path at every write. */
 bool inode_first_written_outside(const struct stat *status)
 {
-    int64_t id = slot_of(status->st_dev, status->st_ino)->id;
-    if (id == WRITTEN_OUTSIDE || id == UNSYNCED_OUTSIDE)
+    if (slot_of(status->st_dev, status->st_ino)->id == WRITTEN_OUTSIDE)
         return false;
     put((struct sideeye_inode){status->st_dev, status->st_ino, WRITTEN_OUTSIDE, 0});
     return true;
 }
 
-/* Only for a file that was written outside. */
-void inode_set_unsynced(const struct stat *status, bool unsynced)
-{
-    struct sideeye_inode *slot = slot_of(status->st_dev, status->st_ino);
-    if (slot->id == WRITTEN_OUTSIDE || slot->id == UNSYNCED_OUTSIDE)
-        slot->id = unsynced ? UNSYNCED_OUTSIDE : WRITTEN_OUTSIDE;
-    any_unsynced |= unsynced;
-}
-
-bool inode_is_unsynced(const struct stat *status)
-{
-    return slot_of(status->st_dev, status->st_ino)->id == UNSYNCED_OUTSIDE;
-}
-
-void inodes_all_synced(void)
-{
-    for (size_t i = 0; any_unsynced && i < capacity; i++) {
-        if (slots[i].id == UNSYNCED_OUTSIDE)
-            slots[i].id = WRITTEN_OUTSIDE;
-    }
-    any_unsynced = false;
-}
-
 bool on_state_device(const struct stat *status)
 {
     return !options->footprint && status->st_dev == state_device;
+}
+
+/* Whether a rename could bring the file in. An overlay may give its files a device for each layer,
+ * and those have no major number. */
+bool may_move_in(const struct stat *status)
+{
+    return on_state_device(status) || (state_on_overlay && !major(status->st_dev));
+}
+
+static int compare_keys(const void *one, const void *other)
+{
+    return memcmp(one, other, sizeof(struct file_key));
+}
+
+/* A file's entry in a table of records that each begin with their key. A missing one is made, of
+ * `size` bytes and zeroed, or is NULL if `size` is 0. */
+void *file_record(void **table, const struct stat *status, size_t size)
+{
+    struct file_key key = {status->st_dev, status->st_ino};
+    void **found = tfind(&key, table, compare_keys);
+    if (found || !size)
+        return found ? *found : NULL;
+    struct file_key *record = memset(resized(NULL, size), 0, size);
+    *record = key;
+    if (!tsearch(record, table, compare_keys))
+        _exit(ENOMEM);
+    return record;
 }

@@ -44,15 +44,21 @@ static int64_t current_id(struct mapping *mapping)
     return fstat(mapping->fd, &mapping->status) == 0 ? inode_id(&mapping->status) : NO_ID;
 }
 
+static int64_t end_in_file(const struct area *area)
+{
+    return (int64_t)(area->offset + area->end - area->start);
+}
+
 static void watch(struct mapping *mapping, int64_t id)
 {
     struct shadow *former = mapping->shadow;
     const struct area *area = &mapping->area;
+    if (area->writable && id == NO_ID)
+        staging_mapped(mapping->fd, (int64_t)area->offset, end_in_file(area));
     if (!area->writable || id == NO_ID)
         return;
     mapping->shadow = shadow_of(mapping->fd, &mapping->status, id);
-    shadow_cover(mapping->shadow, (int64_t)area->offset,
-                 (int64_t)(area->offset + area->end - area->start));
+    shadow_cover(mapping->shadow, (int64_t)area->offset, end_in_file(area));
     if (former)
         shadow_drop(former);
 }
@@ -77,11 +83,25 @@ void mappings_allow_writes(uint64_t address, uint64_t length)
     }
 }
 
+static bool is_of_file(const struct mapping *mapping, const struct stat *status)
+{
+    return mapping->status.st_ino == status->st_ino && mapping->status.st_dev == status->st_dev;
+}
+
 void mappings_arrived(const struct stat *status, int64_t id)
 {
     for (struct mapping *mapping = mappings; mapping; mapping = mapping->next) {
-        if (mapping->status.st_ino == status->st_ino && mapping->status.st_dev == status->st_dev)
+        if (is_of_file(mapping, status))
             watch(mapping, id);
+    }
+}
+
+/* The file, or every file if NULL, was synced. What is still mapped can change again unseen. */
+void mappings_restage(const struct stat *status)
+{
+    for (struct mapping *mapping = mappings; mapping; mapping = mapping->next) {
+        if ((!status || is_of_file(mapping, status)) && current_id(mapping) == NO_ID)
+            watch(mapping, NO_ID);
     }
 }
 
@@ -152,37 +172,70 @@ void mappings_move(const struct task *task, uint64_t address)
     sweep_due = true;
 }
 
-static int64_t visit_synced(const struct task *task, bool journal, bool failed)
+/* Told of a range of a mapped file, which has NO_ID if it is outside the state. */
+typedef void on_range(struct mapping *mapping, int64_t id, int64_t start, int64_t end);
+
+/* The files in the address range of the task's msync or madvise. Returns the first of the state. */
+static struct mapping *visit_addressed(const struct task *task, on_range *visit)
 {
     uint64_t start = task->call.args[0], length = task->call.args[1];
     uint64_t page = (uint64_t)getpagesize();
     uint64_t end = start + (length + page - 1) / page * page;
-    int64_t first = NO_ID;
+    struct mapping *first = NULL;
     struct area area;
     for (FILE *maps = mappings_overlap(start, length) ? open_maps(task) : NULL;
          next_area(maps, &area);) {
         struct mapping *mapping = area.start < end && start < area.end ? mapping_of(&area) : NULL;
         int64_t id = mapping ? current_id(mapping) : NO_ID;
-        first = first == NO_ID ? id : first;
-        if (id != NO_ID && journal && failed)
-            RECORD(R_SYNC_FAILED, NUMBER(id));
-        else if (id != NO_ID && journal)
-            RECORD(R_SYNCED, NUMBER(id), TEXT("data"),
-                   NUMBER(area.offset + GREATER(start, area.start) - area.start),
-                   NUMBER(area.offset + LESSER(end, area.end) - area.start));
+        if (!first && id != NO_ID)
+            first = mapping;
+        if (mapping && visit)
+            visit(mapping, id, (int64_t)(area.offset + GREATER(start, area.start) - area.start),
+                  (int64_t)(area.offset + LESSER(end, area.end) - area.start));
     }
     return first;
 }
 
-/* The first state file in the range of the task's msync, or NO_ID. */
-int64_t mappings_first_synced(const struct task *task)
+/* The first state file in the range of the task's call, or NO_ID. */
+int64_t mappings_first_addressed(const struct task *task)
 {
-    return visit_synced(task, false, false);
+    struct mapping *first = visit_addressed(task, NULL);
+    return first ? current_id(first) : NO_ID;
 }
 
-void mappings_journal_sync(const struct task *task, bool failed)
+static void note_sync(struct mapping *mapping, int64_t id, int64_t start, int64_t end)
 {
-    visit_synced(task, true, failed);
+    struct stat status = mapping->status;
+    staging_synced(&status, start, end);
+    if (id != NO_ID)
+        RECORD(R_SYNCED, NUMBER(id), TEXT("data"), NUMBER(start), NUMBER(end));
+}
+
+static void note_failed_sync(struct mapping *mapping, int64_t id, int64_t start, int64_t end)
+{
+    (void)mapping, (void)start, (void)end;
+    if (id != NO_ID)
+        RECORD(R_SYNC_FAILED, NUMBER(id));
+}
+
+/* After an msync that waited. */
+void mappings_synced(const struct task *task, bool failed)
+{
+    visit_addressed(task, failed ? note_failed_sync : note_sync);
+}
+
+static void note_removal(struct mapping *mapping, int64_t id, int64_t start, int64_t end)
+{
+    reserved_release(&mapping->status, start, end);
+    if (id != NO_ID)
+        capture_punch(id, start, end - start);
+}
+
+/* After MADV_REMOVE, which punches a hole. Returns the first file's new mtime. */
+int64_t mappings_journal_removal(const struct task *task)
+{
+    const struct mapping *first = visit_addressed(task, note_removal);
+    return first ? nanoseconds(first->status.st_mtim) : 0;
 }
 
 /* A state file that the task can store to, or NO_ID. */
@@ -256,8 +309,7 @@ void mappings_visit(struct shadow *shadow, on_window *visit)
             if (!is_watched_by(&area, shadow))
                 continue;
             scoped_fd pagemap = open_proc(task->tid, "pagemap", O_RDONLY);
-            visit(shadow, pagemap, area.start, (int64_t)area.offset,
-                  (int64_t)(area.offset + area.end - area.start));
+            visit(shadow, pagemap, area.start, (int64_t)area.offset, end_in_file(&area));
         }
     }
 }

@@ -85,7 +85,6 @@ bool op_begin(struct task *task)
     if (action == SYNC_FS || action == SYNC_ALL) {
         place_release(&call->first);
         call->first.inode = ROOT_ID;
-        inodes_all_synced();
     }
     witness_drain(false);
     if (run_is_ending() || refuses_root_change(task) || !reach_point(call, call->row->name))
@@ -97,6 +96,7 @@ bool op_begin(struct task *task)
     effects_prepare(call);
     if (is_write(action))
         write_locate(task);
+    staging_begin(task);
     int64_t result = -injected_error(task, ops_done + 1);
     if (!result && action == WRITE && !call->injected)
         result = write_by_proxy(task);
@@ -110,16 +110,26 @@ bool op_begin(struct task *task)
 void op_end(struct task *task, int64_t result)
 {
     struct call *call = &task->call;
+    enum action action = call->row->action;
+    /* The op is still journalled, so that whatever it moved in can be given back. */
+    if (result >= 0)
+        refuse_unknown_flags(task);
     int64_t time_ns = journal_effects(task, result);
+    if (call->row->second.path && capture_lacks_old_bytes())
+        refuse_call(task, call->second.directory != NO_ID ? &call->second : &call->first,
+                    OBJECT_UNSAVED, call->row->name);
     witness_drain(true);
     journal_call(call, call->row->name, result < 0 ? (int)-result : 0, time_ns);
     ops_done++;
     if (result < 0)
         return;
     inject_observe(call);
+    if (action == SYNC_FS || action == SYNC_ALL)
+        staging_all_synced();
+    else
+        staging_end(call, result);
     /* What the host could not read beforehand it saves now, before anything else happens. */
-    if (call->row->action == RENAME
-        && (call->first.directory == NO_ID || call->second.directory == NO_ID))
+    if (action == RENAME && (call->first.directory == NO_ID || call->second.directory == NO_ID))
         journal_await_host();
 }
 

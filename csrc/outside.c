@@ -11,21 +11,16 @@ void outside_note(enum record record, const struct place *place)
     }
 }
 
-/* A file that is written outside may be renamed in later, synced or not. */
-static void follow_content(struct task *task)
+/* A file that is written outside may be renamed in later. True if that needs the call's result. */
+static bool follow_content(struct task *task)
 {
     const struct place *file = &task->call.first;
-    enum action action = task->call.row->action;
-    uint64_t flags;
-    if (action == FSYNC || action == FDATASYNC)
-        inode_set_unsynced(&file->status, false);
-    if (!is_write(action) || !inode_first_written_outside(&file->status))
-        return;
-    if (file->status.st_nlink)
+    bool writes = is_write(task->call.row->action);
+    if (writes && inode_first_written_outside(&file->status) && file->status.st_nlink)
         outside_note(R_CHANGED, file);
-    if (!file->status.st_size && on_state_device(&file->status)
-        && describe_fd(task, file, NULL, &flags) && !(flags & O_DSYNC))
-        inode_set_unsynced(&file->status, true);
+    if (writes && may_move_in(&file->status))
+        write_locate(task);
+    return staging_begin(task);
 }
 
 enum need outside_begin(struct task *task)
@@ -41,8 +36,8 @@ enum need outside_begin(struct task *task)
         return RESULT;
     if (is_open(action) && (first->exists ? opens_temporary(call) : call->flags & O_CREAT))
         return RESULT;
-    if (first->exists && S_ISREG(first->status.st_mode))
-        follow_content(task);
+    if (first->exists && S_ISREG(first->status.st_mode) && follow_content(task))
+        return RESULT;
     /* Pipes, sockets, devices and files without a name are nobody's state. */
     if (!first->exists || !first->status.st_nlink
         || !(S_ISREG(first->status.st_mode) || S_ISDIR(first->status.st_mode)))
@@ -59,8 +54,11 @@ static void note_open(struct task *task, int fd)
     struct stat status;
     bool duplicate;
     scoped_fd opened = borrow_fd(task, fd, &duplicate);
-    if (fstat(opened, &status) == 0)
+    if (fstat(opened, &status) == 0) {
         inode_forget(&status);
+        if (!call->first.exists || opens_temporary(call))
+            staging_created(&status);
+    }
     if (!opens_temporary(call))
         outside_note(call->first.exists ? R_CHANGED : R_CREATED, &call->first);
 }
@@ -70,6 +68,8 @@ void outside_end(struct task *task, int64_t result)
 {
     const struct call *call = &task->call;
     enum action action = call->row->action;
+    if (!call->kind)
+        staging_end(call, result);
     if (action == RENAME) {
         char first[2 * PATH_MAX], second[2 * PATH_MAX];
         const char *from = place_path(&call->first, first), *to = place_path(&call->second, second);
@@ -80,7 +80,9 @@ void outside_end(struct task *task, int64_t result)
         outside_note(R_REMOVED, &call->first);
     } else if (is_open(action)) {
         note_open(task, (int)result);
-    } else {
-        outside_note(is_about_names(action) ? R_CREATED : R_CHANGED, &call->first);
+    } else if (is_about_names(action)) {
+        outside_note(R_CREATED, &call->first);
+    } else if (!is_write(action) && !is_sync(action) && call->first.status.st_nlink) {
+        outside_note(R_CHANGED, &call->first);
     }
 }

@@ -33,6 +33,9 @@ static bool identify_file(struct place *place)
 static int open_start(struct task *task, int at, const char *path)
 {
     bool duplicate;
+    /* With RESOLVE_IN_ROOT, the directory that openat2 is given stands for the root. */
+    if (path[0] == '/' && (task->call.resolve & RESOLVE_IN_ROOT))
+        return open_start(task, (int)task->call.args[0], "");
     if (path[0] != '/' && at != AT_FDCWD)
         return borrow_fd(task, at, &duplicate);
     return open_proc(task->tid, path[0] == '/' ? "root" : "cwd", O_PATH);
@@ -51,13 +54,14 @@ static void replace_fd(int *fd, int other)
     *fd = other;
 }
 
-/* Enter every directory on the path at once, if no symlink is in the way. Returns the rest. */
+/* Enter every directory on the path at once, if no symlink is in the way and the path cannot climb
+ * above the tracee's root. Returns the rest. */
 static char *skip_plain_directories(int *directory, char *path)
 {
     struct open_how how = {.flags = O_PATH | O_DIRECTORY, .resolve = RESOLVE_NO_SYMLINKS};
     path += strspn(path, "/");
     char *slash = strrchr(path, '/');
-    if (!slash)
+    if (!slash || strstr(path, ".."))
         return path;
     *slash = '\0';
     int entered = (int)syscall(__NR_openat2, *directory, path, &how, sizeof how);
@@ -107,6 +111,14 @@ static bool expand_link(struct task *task, struct place *place, const char *rest
     return true;
 }
 
+static bool is_root_of(struct task *task, int directory)
+{
+    struct stat here, root;
+    scoped_fd fd = open_start(task, AT_FDCWD, "/");
+    return fstat(directory, &here) == 0 && fstat(fd, &root) == 0 && here.st_ino == root.st_ino
+           && here.st_dev == root.st_dev;
+}
+
 /* Follow a path as the kernel would for the tracee, as far as it goes. */
 static void walk(struct task *task, char *path, enum reach reach, struct place *place)
 {
@@ -115,7 +127,7 @@ static void walk(struct task *task, char *path, enum reach reach, struct place *
         char *name = rest + strspn(rest, "/");
         rest = name + strcspn(name, "/");
         snprintf(place->name, sizeof place->name, "%.*s", (int)(rest - name), name);
-        if (!*name)
+        if (!*name || (!strcmp(place->name, "..") && is_root_of(task, place->directory_fd)))
             strcpy(place->name, ".");
         int next = -1;
         bool last = !*rest;

@@ -201,6 +201,8 @@ static void on_death(struct task *task, int status)
         if (!ending)
             deadline_s = now_s() + options->grace_s;
     }
+    if (task->tid == task->pid && WIFSIGNALED(status) && WCOREDUMP(status))
+        RECORD(R_DUMPED, NUMBER(task->pid), NUMBER(WTERMSIG(status)));
     if (task->tid == task->pid)
         mappings_may_have_gone();
     leave_call(task);
@@ -231,6 +233,7 @@ static void on_exec(struct task *task)
     }
     leave_call(task);
     task_executed(task);
+    output_after_exec(task);
     mappings_may_have_gone();
     resume(task, 0);
 }

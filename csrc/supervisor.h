@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <linux/falloc.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -26,6 +27,19 @@
 #include "syscalls.h"
 
 #pragma GCC visibility push(hidden)
+
+/* Newer than the headers of some supported systems. */
+#ifndef O_EMPTYPATH
+#define O_EMPTYPATH (1 << 26)
+#endif
+#ifndef FALLOC_FL_WRITE_ZEROES
+#define FALLOC_FL_WRITE_ZEROES 0x80
+#endif
+
+#define FALLOCATE_ZEROES (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE | FALLOC_FL_WRITE_ZEROES)
+#define FALLOCATE_SHIFTS (FALLOC_FL_COLLAPSE_RANGE | FALLOC_FL_INSERT_RANGE)
+/* From O_CREAT to O_TMPFILE every bit is taken, on both architectures. */
+#define KNOWN_OPEN_FLAGS (O_ACCMODE | 037777700 | O_EMPTYPATH)
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
@@ -49,6 +63,18 @@ static inline int64_t nanoseconds(struct timespec time)
 static inline bool is_recording(const struct sideeye_options *given)
 {
     return !given->footprint && given->guard <= GUARD_RECORDING;
+}
+
+enum { BLOCK_BYTES = 4096 };
+
+static inline int64_t block_below(int64_t offset)
+{
+    return offset & -(int64_t)BLOCK_BYTES;
+}
+
+static inline int64_t block_above(int64_t offset)
+{
+    return block_below(LESSER(offset, INT64_MAX - BLOCK_BYTES) + BLOCK_BYTES - 1);
 }
 
 /* Ids are the model's. Whatever is not in the state has NO_ID. */
@@ -79,6 +105,8 @@ struct call {
     struct place first, second;
     /* The open flags of a write's descriptor, or the call's own flags. */
     uint64_t flags;
+    /* openat2's RESOLVE_ flags. */
+    uint64_t resolve;
     int64_t offset;
     bool uses_position;
     /* The bytes of a write that the supervisor made itself, or NULL. */
@@ -99,6 +127,14 @@ static inline uint64_t argument(const struct call *call, int index)
 static inline bool opens_temporary(const struct call *call)
 {
     return is_open(call->row->action) && (call->flags & O_TMPFILE) == O_TMPFILE;
+}
+
+/* The size to which the call truncates a file that exists, or -1. */
+static inline int64_t size_asked(const struct call *call)
+{
+    if (call->row->action == TRUNCATE)
+        return (int64_t)call->args[1];
+    return is_open(call->row->action) && (call->flags & O_TRUNC) && call->first.exists ? 0 : -1;
 }
 
 enum phase { RUNNING, QUEUED, IN_CALL };
@@ -164,14 +200,62 @@ void inode_count_name(const struct stat *status, int change);
 bool inode_has_name(const struct stat *status);
 void inode_forget(const struct stat *status);
 bool inode_first_written_outside(const struct stat *status);
-void inode_set_unsynced(const struct stat *status, bool unsynced);
-bool inode_is_unsynced(const struct stat *status);
-void inodes_all_synced(void);
 bool on_state_device(const struct stat *status);
+bool may_move_in(const struct stat *status);
+struct file_key {
+    uint64_t device, number;
+};
+void *file_record(void **table, const struct stat *status, size_t size);
+
+/* ranges.c */
+struct range {
+    int64_t start, end;
+    char *bytes;
+};
+struct ranges {
+    struct range *items;
+    size_t count, capacity;
+};
+bool ranges_next_gap(const struct ranges *set, int64_t *start, int64_t *stop, int64_t end);
+void ranges_insert(struct ranges *set, int64_t start, int64_t end, const char *bytes);
+void ranges_remove(struct ranges *set, int64_t start, int64_t end);
+int64_t ranges_bytes_held(void);
+
+/* staging.c */
+struct staged;
+void staging_created(const struct stat *status);
+bool staging_begin(struct task *task);
+void staging_end(const struct call *call, int64_t result);
+void staging_mapped(int fd, int64_t start, int64_t end);
+void staging_synced(const struct stat *status, int64_t start, int64_t end);
+void staging_all_synced(void);
+struct staged *staged_find(const struct stat *status);
+bool staged_is_known(const struct staged *file, const struct stat *status);
+int64_t staged_disk_size(const struct staged *file);
+void staged_capture_disk(const struct staged *file, int readable, int64_t id);
+bool staged_capture_changes(const struct staged *file, int readable, int64_t id, int64_t size);
+
+/* reserved.c */
+bool fallocate_reserves(uint64_t mode);
+const struct ranges *reserved_in(const struct stat *status);
+void reserved_observe(const struct call *call);
+void reserved_release(const struct stat *status, int64_t start, int64_t end);
+void reserved_journal(const struct stat *status, int64_t id);
+
+/* flags.c */
+bool has_unknown_flags(const struct call *call);
+void refuse_unknown_flags(const struct task *task);
+
+/* spelling.c */
+bool refuses_other_spelling(struct task *task);
 
 /* capture.c */
 bool lend_access(int fd, mode_t access, mode_t *mode);
 int reopen(int fd, int flags);
+void capture_bytes(enum record record, int64_t id, int64_t offset, const void *data, size_t length);
+bool capture_data(enum record record, int readable, int64_t id, int64_t start, int64_t end);
+void capture_size(int64_t id, int64_t size);
+void capture_punch(int64_t id, int64_t offset, int64_t length);
 void capture_write(int64_t id, int64_t offset, const void *data, size_t length);
 bool capture_memory(const struct task *task, uint64_t address, int64_t id, int64_t offset,
                     int64_t length);
@@ -181,6 +265,7 @@ void capture_attributes(int fd, int64_t id);
 int64_t capture_new(int fd);
 int64_t capture_arrival(int fd);
 void capture_departure(int fd);
+bool capture_lacks_old_bytes(void);
 
 /* calls.c */
 enum need { NOTHING, RESULT, TURN };
@@ -216,8 +301,10 @@ void mappings_allow_writes(uint64_t address, uint64_t length);
 void mappings_move(const struct task *task, uint64_t address);
 void mappings_may_have_gone(void);
 void mappings_arrived(const struct stat *status, int64_t id);
-int64_t mappings_first_synced(const struct task *task);
-void mappings_journal_sync(const struct task *task, bool failed);
+void mappings_restage(const struct stat *status);
+int64_t mappings_first_addressed(const struct task *task);
+void mappings_synced(const struct task *task, bool failed);
+int64_t mappings_journal_removal(const struct task *task);
 int64_t mappings_writable_by(const struct task *task);
 void mappings_sweep(void);
 /* Told of a range of the file that is mapped at `address`, and of its process's pagemap. */
@@ -247,6 +334,7 @@ void witness_drain(bool in_flight);
 void output_start(void);
 int64_t output_drain(void);
 bool is_output(const struct stat *status);
+void output_after_exec(const struct task *task);
 
 /* inject.c */
 int injected_error(struct task *task, int64_t point);

@@ -22,14 +22,14 @@ enum { LAST_KNOWN_SYSCALL = 471 };
 
 enum action {
     OPEN, OPEN_HOW, CREAT, WRITE, WRITE_VECTOR, COPY, TRUNCATE, FALLOCATE, CHMOD, CHOWN, XATTR,
-    UTIME,
+    UTIME, MADVISE,
     /* These are syncs, and stay together. */
     FSYNC, FDATASYNC, SYNC_RANGE, SYNC_FS, SYNC_ALL, MSYNC,
     /* These are about names, and stay together. */
     RENAME, LINK, UNLINK, RMDIR, MKDIR, SYMLINK, MKNOD, BIND,
     /* These are no ops. */
-    MMAP, MPROTECT, MREMAP, MUNMAP, IOCTL, AIO_SUBMIT, RING_SETUP, SET_FLAGS, CREDENTIALS,
-    UNKNOWN,
+    MMAP, MPROTECT, MREMAP, MUNMAP, IOCTL, AIO_SETUP, AIO_SUBMIT, RING_SETUP, SET_FLAGS,
+    CREDENTIALS, UNKNOWN,
     /* Changes nothing, so only a footprint stops at it. */
     LOOK,
 };

@@ -8,6 +8,9 @@
 #ifndef RWF_NOAPPEND
 #define RWF_NOAPPEND 0x20
 #endif
+#ifndef RWF_ATOMIC
+#define RWF_ATOMIC 0x40
+#endif
 
 static struct iovec vectors[IOV_MAX];
 
@@ -129,7 +132,10 @@ void write_capture(struct task *task, int64_t length, const struct stat *after)
     const struct call *call = &task->call;
     const struct place *file = &call->first;
     int64_t start = call->offset, end = start + length;
-    if (position_was_moved(task, length)) {
+    bool moved = position_was_moved(task, length);
+    if (!moved && (argument(call, call->row->flags) & RWF_ATOMIC))
+        RECORD(R_ATOMIC, NUMBER(file->inode));
+    if (moved) {
         start = 0;
         end = after->st_size;
         capture_range(file->fd, file->inode, start, end);

@@ -5,19 +5,16 @@ from __future__ import annotations
 import errno
 from typing import Literal
 
+from sideeye.faults.allocation import Allocation
 from sideeye.faults.power_loss.bits import mask_of
-from sideeye.faults.power_loss.live_inode import blocks_of
 from sideeye.faults.power_loss.rules import BLOCK_BYTES, RULES
 from sideeye.faults.power_loss.space import Space
-from sideeye.faults.power_loss.units import extents_within
-from sideeye.model.content import Content
 from sideeye.model.define import Filesystem
-from sideeye.model.effects import Create, FailedSync, Write
+from sideeye.model.effects import Atomic, Create, FailedSync, Reserve, Write
 from sideeye.model.op import Op, OpKind
 from sideeye.model.recording import Injection, Recording
 from sideeye.model.tree import Tree
 
-# A rename, link, unlink or fsync was seen to work on a full disk.
 _MAKE_AN_INODE = frozenset({OpKind.OPEN, OpKind.MKDIR, OpKind.SYMLINK, OpKind.MKNOD, OpKind.BIND})
 
 
@@ -26,26 +23,22 @@ def injections(
 ) -> list[Injection]:
     """For each call that can fail so: from then on and once, each whole and after a short write."""
     full = fault == "disk-full"
-    overwrites_need_space = full and RULES[filesystem].overwrites_need_space
-    plans, tree = [], recording.initial
+    plans, disk = [], Allocation(recording.initial, RULES[filesystem])
     for point, op in enumerate(recording.ops, 1):
         if op.errno == 0:
-            placed = (
-                _full_disk_lengths(op, tree, overwrites_need_space) if full else _eio_lengths(op)
-            )
             plans += [
                 Injection(
                     point=point,
                     errno=errno.ENOSPC if full else errno.EIO,
                     lasting=lasting,
                     short_bytes=short_bytes,
-                    overwrites_need_space=overwrites_need_space,
+                    overwrites_need_space=full and RULES[filesystem].overwrites_need_space,
                 )
-                for short_bytes in placed
+                for short_bytes in (_full_disk_lengths(op, disk) if full else _eio_lengths(op))
                 for lasting in (True, False)
             ]
-        if full and not overwrites_need_space:
-            tree = op.apply(tree)
+        if full:
+            disk.take(op)
     return plans
 
 
@@ -65,24 +58,28 @@ def _eio_lengths(op: Op) -> list[int]:
     if op.kind is OpKind.STORE or op.syscall == "sync":
         return []
     write = _write_of(op)
-    return [0] if write is None else _up_to_a_block_bound(write)
+    return [0] if write is None or _is_atomic(op) else _up_to_a_block_bound(write)
 
 
-def _full_disk_lengths(op: Op, tree: Tree, overwrites_need_space: bool) -> list[int]:
+def _full_disk_lengths(op: Op, disk: Allocation) -> list[int]:
     if op.kind is OpKind.FALLOCATE:
-        return [0]
+        reserved = [effect for effect in op.effects if isinstance(effect, Reserve)]
+        return [] if reserved and disk.is_reserved(reserved[0]) else [0]
     if op.kind in _MAKE_AN_INODE:
         return [0] if any(isinstance(effect, Create) for effect in op.effects) else []
+    if op.kind in (OpKind.RENAME, OpKind.LINK):
+        return [0] if disk.name_needs_space(op) else []
     write = _write_of(op)
-    if write is None:
+    if write is None or (start := disk.first_byte_needing_space(op)) is None:
         return []
-    if overwrites_need_space:
-        return _up_to_a_block_bound(write)
-    content, end = tree[write.inode].content, write.offset + write.length
-    block = next((b for b in blocks_of(write.offset, end) if not _is_allocated(content, b)), None)
-    if block is not None and block * BLOCK_BYTES > write.offset and write.offset < content.size:
-        return [block * BLOCK_BYTES - write.offset]
-    return _up_to_a_block_bound(write) if block is not None or end > content.size else []
+    if _is_atomic(op):
+        return [0]
+    return _up_to_a_block_bound(write) if start == write.offset else [start - write.offset]
+
+
+def _is_atomic(op: Op) -> bool:
+    """Such a write never falls short."""
+    return any(isinstance(effect, Atomic) for effect in op.effects)
 
 
 def _write_of(op: Op) -> Write | None:
@@ -93,7 +90,3 @@ def _write_of(op: Op) -> Write | None:
 def _up_to_a_block_bound(write: Write) -> list[int]:
     to_bound = BLOCK_BYTES - write.offset % BLOCK_BYTES
     return [0, to_bound] if to_bound < write.length else [0]
-
-
-def _is_allocated(content: Content, block: int) -> bool:
-    return any(extents_within(content, block * BLOCK_BYTES, (block + 1) * BLOCK_BYTES))

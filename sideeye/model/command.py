@@ -23,6 +23,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     env: Mapping[str, str]
     """The whole environment. Its PATH finds the program."""
     stdin: str | None = None
+    terminal: bool = False
+    """Under the supervisor, stdout is a pseudo-terminal rather than a pipe."""
 
 
 class Outcome(Struct, frozen=True, kw_only=True):

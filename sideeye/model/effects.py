@@ -110,6 +110,20 @@ class Resize(_Effect, frozen=True, gc=False):
         return tree.edit(self.inode, content=content, mtime_ns=time_ns, stamped=True)
 
 
+class Reserve(_Effect, frozen=True, gc=False):
+    """fallocate set space aside for a range, until a hole or a truncation gives it back."""
+
+    inode: InodeId
+    offset: int
+    length: int
+
+
+class Atomic(_Effect, frozen=True, gc=False):
+    """The op's writes to this inode reach the disk all or none: RWF_ATOMIC."""
+
+    inode: InodeId
+
+
 class SetAttributes(_Effect, frozen=True, gc=False):
     """The values after the call; None leaves one as it was."""
 
@@ -175,6 +189,8 @@ Effect = (
     | Write
     | Punch
     | Resize
+    | Reserve
+    | Atomic
     | SetAttributes
     | SetTimes
     | Sync

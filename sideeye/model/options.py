@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from sideeye.model.define import AnyPath
 
-Deniable = Literal["io_uring", "reflink"]
+Deniable = Literal["io_uring", "aio", "reflink"]
 POWER_LOSS_WORLDS_DEFAULT = 5_000
 
 

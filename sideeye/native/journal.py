@@ -57,6 +57,8 @@ class Ground(IntEnum):
     FAILED_CLONE = 4
     ROOT = 5
     ANCESTOR = 6
+    SPELLING = 7
+    UNSAVED = 8
 
 
 class _Record(Struct, array_like=True, gc=False, forbid_unknown_fields=True):
@@ -305,12 +307,29 @@ class Changing(_Record, tag=34):
         return None if self.birth_ns < 0 else self.birth_ns
 
 
+class Reserved(_Record, tag=35):
+    inode: int
+    offset: Count
+    length: Count
+
+
+class Atomic(_Record, tag=36):
+    inode: int
+
+
+class Dumped(_Record, tag=37):
+    """The process was killed, and the kernel wrote its core somewhere."""
+
+    pid: int
+    signal: Annotated[int, Meta(ge=1, le=127)]
+
+
 Fact = (
     Xattr | Held | Born | Linked | Unlinked | Renamed | Exchanged | Wrote | Punched | Resized
-    | Attributes | Times | Synced | SyncFailed
+    | Attributes | Times | Synced | SyncFailed | Reserved | Atomic
 )  # fmt: skip
 Outside = Named | Changed | Created | Removed | Moved | Bound | Leaving
-Process = Started | Executed | Leftover
+Process = Started | Executed | Leftover | Dumped
 Record = (
     Fact | Outside | Process | Hello | Ended | Failed | Waiting | Paused | Note | Objection
     | OpRecord | Event | Killed | Changing

@@ -79,6 +79,7 @@ class Supervisor:
             "footprint": instructions.footprint,
             "guard": instructions.watch,
             "deny_io_uring": "io_uring" in instructions.deny,
+            "deny_aio": "aio" in instructions.deny,
             "deny_reflink": "reflink" in instructions.deny,
             "timeout_s": instructions.timeout_s,
             "grace_s": instructions.grace_s,

@@ -48,6 +48,10 @@ class Translator:
                 return effects.Punch(inode, offset, length)
             case journal.Resized(inode, size):
                 return effects.Resize(inode, size)
+            case journal.Reserved(inode, offset, length):
+                return effects.Reserve(inode, offset, length)
+            case journal.Atomic(inode):
+                return effects.Atomic(inode)
             case journal.Attributes(inode, mode, uid, gid):
                 return effects.SetAttributes(
                     inode, stat.S_IMODE(mode), uid, gid, self._take_xattrs()

@@ -6,7 +6,7 @@ import os
 
 from sideeye.model.command import Launch
 from sideeye.model.text import shown
-from sideeye.native.journal import NO_ID, Executed, Leftover, Process, Started
+from sideeye.native.journal import NO_ID, Dumped, Executed, Leftover, Process, Started
 
 
 class Processes:
@@ -20,6 +20,7 @@ class Processes:
         self.argv: dict[int, tuple[bytes, ...]] = {}
         self.threads_created = 0
         self.still_writing: Leftover | None = None
+        self.dumped: list[Dumped] = []
 
     @property
     def children_created(self) -> int:
@@ -48,6 +49,8 @@ class Processes:
                 self._executed += 1
                 if command_line:
                     self.argv[pid] = tuple(command_line.removesuffix(b"\0").split(b"\0"))
+            case Dumped():
+                self.dumped.append(record)
             case Leftover(pid, name, writing):
                 self._leftovers[pid] = f"{shown(name)} (pid {pid})"
                 if writing != NO_ID:

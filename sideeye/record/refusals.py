@@ -15,6 +15,10 @@ from sideeye.process.signals import signal_name
 YAMA_SCOPE = "/proc/sys/kernel/yama/ptrace_scope"
 
 _DENY_REFLINK = "run again with --deny reflink, which makes clones fail so that programs copy"
+DENY_ASYNCHRONOUS = (
+    "run again with --deny io_uring --deny aio, which makes programs fall back to plain calls"
+)
+"""Both at once, since a program that is denied one may turn to the other."""
 _OBJECTIONS = {
     Ground.UNKNOWN: (
         "called {call} on {path}, and sideeye cannot tell what that changes",
@@ -26,7 +30,7 @@ _OBJECTIONS = {
     ),
     Ground.AIO: (
         "wrote or synced {path} with kernel AIO ({call}), which cannot be recorded",
-        "turn the program's native AIO off",
+        f"{DENY_ASYNCHRONOUS}, or turn the program's native AIO off",
     ),
     Ground.CLONE: ("cloned data into {path} with {call}, which cannot be recorded", _DENY_REFLINK),
     Ground.FAILED_CLONE: (
@@ -42,6 +46,16 @@ _OBJECTIONS = {
         "tried to rename a directory that holds the state ({call})",
         "the state must stay in place: put the directory that is renamed inside a new one, and "
         "make the new one the state",
+    ),
+    Ground.SPELLING: (
+        "called {call} on {path}, which exists only in another spelling: its directory ignores "
+        "case, and sideeye tells names apart by their bytes",
+        "put the state on a filesystem that tells upper case from lower, or spell the name one way",
+    ),
+    Ground.UNSAVED: (
+        "moved {path} in ({call}) with unsynced changes to bytes that were already on disk, and "
+        "those were too many to keep, or unreadable",
+        "fsync the file before it is moved, or write it inside the state",
     ),
 }
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import select
 import signal
+import struct
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -25,6 +27,7 @@ GRACE_S = 0.5
 
 _READ_SIZE = 1 << 17
 _STOP_WAIT_S = 35.0
+_ROWS_AND_COLUMNS = struct.pack("4H", 24, 80, 0, 0)
 
 
 class Session:
@@ -125,11 +128,23 @@ class Session:
             self._resources.callback(os.close, fd)
         return fds
 
+    def _terminal(self) -> tuple[int, int]:
+        """Raw, so that the bytes come out as they went in, with no CR before a newline."""
+        import termios
+        import tty
+
+        fds = os.openpty()
+        for fd in fds:
+            self._resources.callback(os.close, fd)
+        tty.setraw(fds[1])
+        fcntl.ioctl(fds[1], termios.TIOCSWINSZ, _ROWS_AND_COLUMNS)
+        return fds
+
     def _start(self, executable: str | None, signal_state: signals.SignalState) -> None:
         bytes_max = self._instructions.limits.output_bytes
         self._stdout = self._resources.enter_context(Capture(bytes_max, keep_end=False))
         self._stderr = self._resources.enter_context(Capture(bytes_max, keep_end=True))
-        output_fd, stdout_fd = self._pipe()
+        output_fd, stdout_fd = self._terminal() if self._launch.terminal else self._pipe()
         self._doorbell_fd, doorbell_fd = self._pipe()
         answer_fd, self._answer_fd = self._pipe()
         self._failure_fd, failure_fd = self._pipe()

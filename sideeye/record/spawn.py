@@ -62,7 +62,7 @@ def fork_supervisor(supervisor: Supervisor, descriptors: Descriptors, child: Chi
 def _become_command(
     supervisor: Supervisor, child: Child, wait_fd: int, unwanted_fds: tuple[int, ...]
 ) -> NoReturn:
-    step, launch = _START_STEP, replace(child.launch, env=_without_leak_checks(child.launch.env))
+    step, launch = _START_STEP, replace(child.launch, env=_environment(child.launch))
     try:
         for fd in unwanted_fds:
             if fd >= 0:
@@ -90,6 +90,15 @@ def _become_command(
             os.write(child.failure_fd, b"%b %d" % (step, error.errno or 0))
     finally:
         os._exit(127)
+
+
+def _environment(launch: Launch) -> dict[str, str]:
+    env = _without_leak_checks(launch.env)
+    # So that a claim is seen when it is made. csrc/output.c takes this value back from a process
+    # that prints elsewhere.
+    if launch.role == "operation":
+        env.setdefault("PYTHONUNBUFFERED", "sideeye")
+    return env
 
 
 def _without_leak_checks(env: Mapping[str, str]) -> dict[str, str]:

@@ -22,8 +22,8 @@ from sideeye.model.refusal import Refused
 from sideeye.model.tree import ROOT, InodeId, Kind, Tree, join
 from sideeye.native.journal import Changing, Ending, Paused, Waiting
 from sideeye.native.supervisor import Instructions, State, Watch
-from sideeye.record import refusals
-from sideeye.record.accounting import unaccounted
+from sideeye.record import refusals, suspects
+from sideeye.record.accounting import Unaccounted, unaccounted
 from sideeye.record.data import run_files
 from sideeye.record.guard import OnChange
 from sideeye.record.outside import OnArrival
@@ -97,15 +97,15 @@ def record(
                 data.hand_to(store)
             raise
         data.hand_to(store)
-    _require_complete(transcript, site, limits)
+    _require_complete(transcript, site, initial, limits)
     return _recording(launch, initial, transcript, outcome)
 
 
 def _describe_state(site: Site, initial: Tree) -> State:
     top = os.fsencode(site.path)
     real_inodes = site.real_inodes()
-    device = file_device = os.stat(top).st_dev
-    inodes, directories, sampled = array("Q"), [top], False
+    device = os.stat(top).st_dev
+    inodes, directories, layered = array("Q"), [top], None
     for number, inode in real_inodes.items():
         node = initial[inode]
         if node.kind is Kind.DIRECTORY:
@@ -113,10 +113,12 @@ def _describe_state(site: Site, initial: Tree) -> State:
             if inode != ROOT:
                 directories.append(join(top, initial.paths(inode)[0]))
             continue
-        # overlayfs may give files the device of its upper layer, and directories its own.
-        if not sampled:
+        # overlayfs may give each file the device of its layer, and directories its own.
+        file_device = device
+        if layered is not False:
             with suppress(OSError):
-                file_device, sampled = os.lstat(join(top, initial.paths(inode)[0])).st_dev, True
+                file_device = os.lstat(join(top, initial.paths(inode)[0])).st_dev
+                layered = layered or file_device != device
         names = 1 if len(node.links) == 1 else len(initial.paths(inode))
         inodes.extend((file_device, number, inode, names))
     return State(inodes=inodes, next_id=initial.unused_id(), directories=directories)
@@ -152,11 +154,15 @@ def _read_again(journal_fd: int, transcript: Transcript) -> None:
             transcript.take(batch)
 
 
-def _require_complete(transcript: Transcript, site: Site, limits: Limits) -> None:
+def _require_complete(transcript: Transcript, site: Site, initial: Tree, limits: Limits) -> None:
     assert transcript.ended is not None
     why = transcript.ended.why
     if seen := transcript.witness.unaccounted:
-        raise unaccounted([*seen, *site.differences(transcript.final())], transcript.not_tested)
+        paths = sorted({*seen, *site.differences(transcript.final())})
+        if known := suspects.known_cause(paths, transcript.processes, site.path, initial):
+            raise Unaccounted(known, paths)
+        raise unaccounted(paths, transcript.not_tested)
+    suspects.require_movable_directories(transcript.ops, site.path)
     if why in (Ending.TOO_MANY_OPS, Ending.TOO_MUCH_DATA):
         raise refusals.too_large(why, limits)
     if why is Ending.STOPPED:

@@ -19,7 +19,7 @@ def test_a_full_disk_fails_only_what_needs_space():
     steps = (
         "mkdir d; put t 10; fallocate t 99; fsync t; rename t f; unlink f; create g; chmod g 600"
     )
-    assert plans("put g 1", steps, "disk-full") == [(1, 0), (2, 0), (3, 0), (4, 0)]
+    assert plans("put g 1", steps, "disk-full") == [(1, 0), (2, 0), (3, 0), (4, 0), (6, 0)]
 
 
 @pytest.mark.parametrize("filesystem", MODELS)

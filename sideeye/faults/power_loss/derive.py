@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from msgspec.structs import replace
+
 from sideeye.faults.power_loss import inode_units, syncs
 from sideeye.faults.power_loss.ledger import Ledger
 from sideeye.faults.power_loss.live_inode import LiveInode
@@ -36,6 +38,12 @@ def _take_op(ledger: Ledger, op: Op, strict: bool) -> None:
             ledger.live[effect.inode] = LiveInode(effect.node, new=True)
         else:
             changes.append(effect)
+    if any(isinstance(change, effects.Atomic) for change in changes):
+        # A large write is recorded in pieces, whose data lies end to end.
+        pieces = [change for change in changes if isinstance(change, effects.Write)]
+        changes = [change for change in changes if not isinstance(change, effects.Write)]
+        if length := sum(piece.length for piece in pieces):
+            inode_units.add_atomic_write(ledger, replace(pieces[0], length=length))
     names = [change for change in changes if isinstance(change, NameEffect)]
     for change in changes:
         if not isinstance(change, NameEffect):

@@ -40,6 +40,8 @@ class FileBytes:
             base = self._history.base.content
             self.content = base.resize(min(base.size, self._limit_after(-1, base.size)))
             blocks = [b for b, chain in self._history.blocks.items() if self._kept[chain[0]]]
+        if atomic := self._history.atomic:
+            blocks = {each for block in blocks for each in atomic.get(block, (block,))}
         for block in sorted(blocks):
             self._place(block)
         if tear is not None:
@@ -53,6 +55,9 @@ class FileBytes:
     def _place(self, block: int) -> None:
         chain, start = self._history.blocks[block], block * BLOCK_BYTES
         count, end = surviving(chain, self._kept), start + BLOCK_BYTES
+        if self._history.atomic and count < len(chain):
+            first = self._log.data(chain[count]).whole_with
+            count += first is not None and self._kept[first]
         end = max(start, min(end, self._limit_after(chain[count - 1] if count else -1, end)))
         self.content = self.content.punch(start, BLOCK_BYTES)
         if count == 0:

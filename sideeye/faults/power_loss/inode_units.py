@@ -34,6 +34,23 @@ def add_write(ledger: Ledger, write: Write) -> None:
         _carry_size(ledger, write, live.size > old_size, older_data)
 
 
+def add_atomic_write(ledger: Ledger, write: Write) -> None:
+    """Needs only point backwards, so the first DATA decides for all: it needs what any of them
+    does, and the others need it."""
+    live, end = ledger.inode(write.inode), write.offset + write.length
+    blocks = blocks_of(write.offset, end)
+    first, *others = (_add_data(ledger, write, block, end) for block in blocks)
+    leader = ledger.log.data(first)
+    leader.whole_with = first
+    leader.needs += tuple(need for number in others for need in ledger.units[number].needs)
+    for unit in map(ledger.log.data, others):
+        unit.whole_with, unit.needs = first, (first,)
+    live.history.atomic.setdefault(blocks[0], set()).update(blocks)
+    if end > live.size:
+        live.size = end
+        add_grow(ledger, write.inode, end, blocks[-1], first)
+
+
 def _carry_size(ledger: Ledger, write: Write, grew: bool, older_data: int | None) -> None:
     """btrfs takes the size from memory whenever any write to the file finishes."""
     live, log = ledger.live[write.inode], ledger.log

@@ -86,6 +86,8 @@ class Space:
         unit = self.log.units[number]
         if self.rules.copy_on_write or not isinstance(unit, Data) or unit.source is None:
             return False
+        if unit.whole_with is not None:
+            return False
         return unit.allocated_by is None or self.log.units[unit.allocated_by].forced_at < point
 
     def holds_tear(self, survivors: Survivors) -> bool:

@@ -95,16 +95,20 @@ class Data(InodeUnit, kw_only=True, gc=False):
     """How many bytes of the block's previous version no truncation has cut off."""
     allocated_by: int | None
     """The DATA that gave the block its place on disk; None if it had one from the start."""
+    whole_with: int | None = None
+    """In an atomic write, its first DATA. When that survives, the bytes of all are there."""
 
 
 class History:
     """The units that touch one inode. Every list is in log order."""
 
-    __slots__ = ("attrs", "base", "blocks", "cuts", "names", "sizes", "stamps")
+    __slots__ = ("atomic", "attrs", "base", "blocks", "cuts", "names", "sizes", "stamps")
 
     def __init__(self, base: Inode) -> None:
         self.base = base
         self.blocks: dict[int, list[int]] = {}
+        self.atomic: dict[int, set[int]] = {}
+        """The blocks of atomic writes, by the first block of each."""
         self.sizes: list[int] = []
         self.cuts: list[int] = []
         """The TRUNCs that made the file shorter."""

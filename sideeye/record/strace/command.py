@@ -74,6 +74,7 @@ def _strace_argv(
         "--trace=!" + ",".join("?" + calls for calls in UNTRACED),
         "--raw=" + ",".join(READS),
         *(["--inject=io_uring_setup:error=ENOSYS"] if "io_uring" in deny else []),
+        *(["--inject=io_setup:error=ENOSYS"] if "aio" in deny else []),
     )
 
 

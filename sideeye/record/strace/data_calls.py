@@ -7,7 +7,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 
-from sideeye.model.effects import Effect, FailedSync, Punch, Resize, Sync, SyncScope, Write
+from sideeye.model.effects import Effect, FailedSync, Punch, Reserve, Resize, Sync, SyncScope, Write
 from sideeye.model.op import OpKind
 from sideeye.model.tree import ROOT, InodeId
 from sideeye.record.strace.attribute_calls import Subject, privileges_dropped
@@ -19,6 +19,8 @@ from sideeye.record.strace.step import Step
 from sideeye.record.strace.tasks import Description
 
 _RWF_DSYNC, _RWF_SYNC, _RWF_APPEND, _RWF_NOAPPEND = 0x2, 0x4, 0x10, 0x20
+_RWF_KNOWN = 0x1BF
+"""All up to RWF_NOSIGNAL, but for RWF_ATOMIC."""
 _KEEP_SIZE, _PUNCH_HOLE, _COLLAPSE_RANGE, _ZERO_RANGE, _INSERT_RANGE = 0x1, 0x2, 0x8, 0x10, 0x20
 _UNSHARE_RANGE = 0x40
 _WRITEBACK_ERRORS = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
@@ -92,6 +94,8 @@ def fallocate(step: Step) -> None:
             effects.append(Punch(inode, offset, length))
         if not mode & _KEEP_SIZE and offset + length > size:
             effects.append(Resize(inode, offset + length))
+        if not mode & _PUNCH_HOLE:
+            effects.append(Reserve(inode, offset, length))
     _reshaped(step, OpKind.FALLOCATE, place, inode, effects)
 
 
@@ -137,6 +141,8 @@ def _transfer(step: Step, index: int, position: int | None, flags: int, fill: Fi
     if (inode := step.changed_inode(OpKind.WRITE, place)) is None:
         return
     effects: list[Effect] = []
+    if length and (unknown := flags & ~_RWF_KNOWN):
+        step.gap(Gap.DATA, place.path, f"this recorder does not know its flag {unknown:#x}")
     if length:
         offset = _placed(step, description, place, inode, position, flags, length)
         data_offset = step.data.reserve(length)

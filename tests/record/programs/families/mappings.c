@@ -28,6 +28,6 @@ int main(void)
     ftruncate(fd, 10);
     bytes = map(fd, 10, PROT_WRITE);
     bytes[0] = 'o';
-    rename("outside", "state/in");                //= rename TOP/outside in: Create Link
+    rename("outside", "state/in");                //= rename TOP/outside in: Create Resize Write SetTimes Link
     bytes[1] = 'i';                               //= store in: Write
 }

@@ -14,11 +14,11 @@ int main(void)
     rename("state/c/e", "e");                     //= rename c/e TOP/e: Unlink
     write(fd, "out", 3);
     mkdir("e/outside", 0700);
-    rename("e/f", "state/old");                   //= rename TOP/e/f old: Create Link
+    rename("e/f", "state/old");                   //= rename TOP/e/f old: Create Write Punch Write SetTimes Link
     write(fd, "back", 4);                         //= write old: Write
     mknod("other", S_IFREG | 0600, 0);
     renameat2(AT_FDCWD, "state/old", AT_FDCWD, "other", RENAME_EXCHANGE); //= exchange old TOP/other: Create Link
     write(fd, "out", 3);
-    link("other", "state/linked");                //= link TOP/other linked: Create Link
+    link("other", "state/linked");                //= link TOP/other linked: Create Write Punch Write SetTimes Link
     write(fd, "in", 2);                           //= write linked: Write
 }
