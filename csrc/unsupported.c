@@ -224,8 +224,8 @@ bool refuses_root_change(struct task *task)
 static bool is_above_state(const struct place *place)
 {
     char path[PATH_MAX];
-    return place->exists && place->inode == NO_ID && S_ISDIR(place->status.st_mode)
-           && find_above_state(&place->status, path);
+    return is_recording(options) && place->exists && place->inode == NO_ID
+           && S_ISDIR(place->status.st_mode) && find_above_state(&place->status, path);
 }
 
 /* This rename would carry the state off, and might put somebody else's files at its path. */
