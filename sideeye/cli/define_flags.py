@@ -148,7 +148,7 @@ def config_source(path: str, overrides: Mapping[str, Any]) -> Source:
 
 
 def _from_recording(path: str, overrides: Mapping[str, Any], limits: Limits) -> Define:
-    from sideeye.engine.recordings import saved_define
+    from sideeye.engine.shards import saved_define
 
     return replace(saved_define(path, limits), **overrides)
 

@@ -9,7 +9,6 @@ from itertools import islice
 from sideeye.diagnose import cures
 from sideeye.diagnose.op_index import OpIndex, first_from, last_before
 from sideeye.diagnose.path_changes import PathChanges, changed_files
-from sideeye.model.define import Fault
 from sideeye.model.effects import Link, Punch, Rename, Resize, Unlink, Write
 from sideeye.model.finding import Diagnosis
 from sideeye.model.recording import Recording
@@ -45,16 +44,15 @@ class Diagnoser:
         world: World,
         violations: Sequence[Violation],
         *,
-        fault: Fault,
         claimed: bool,
         lost: Sequence[LostCall] = (),
         expected_final: Tree | None = None,
     ) -> Diagnosis | None:
-        """For an injected error the recording is the live run, and `expected_final` is needed."""
+        """`expected_final` is given after a failed call, and the recording is then the live run."""
         violations = violations[:_EXAMINED_MAX]
         if not violations:
             return None
-        if fault in ("disk-full", "io-error"):
+        if expected_final is not None:
             return self._after_error(world, violations, claimed, expected_final)
         if lost or (world.id.loss is not None and world.id.loss.units):
             return self._after_power_cut(world, violations, claimed, lost[:_EXAMINED_MAX])

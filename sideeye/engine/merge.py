@@ -6,18 +6,21 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from sideeye.engine.conclusion import failed, nothing_struck, summed, unjudged_notes
-from sideeye.engine.recordings import OTHER_SHARDS
-from sideeye.engine.run import reported
+from sideeye.engine.report import OTHER_SHARDS, failed, summed, unjudged_notes
+from sideeye.engine.verdict import nothing_struck
 from sideeye.model.define import FAULTS
 from sideeye.model.finding import Finding
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.report import Report, Verdict, merged_verdict, refused_report
 from sideeye.model.text import counted, listed, shown
+from sideeye.model.violation import COMMAND_RULES, Rule
 
 
 def merge(reports: Sequence[Report]) -> Report:
-    return reported(lambda _: _merged(_in_order(reports)))
+    try:
+        return _merged(_in_order(reports))
+    except Refused as refused:
+        return refused_report(refused.refusal)
 
 
 def _in_order(reports: Sequence[Report]) -> list[Report]:
@@ -79,8 +82,9 @@ def _joined(findings: Iterable[Finding]) -> list[Finding]:
     """A window that the cut between two shards went through is one finding again."""
     joined: dict[Hashable, Finding] = {}
     for finding in sorted(findings, key=lambda f: (f.order, FAULTS.index(f.fault))):
-        harm = finding.violation if finding.violation == "not_durable" else finding.subject
-        cause = finding.diagnosis.name if finding.diagnosis and harm.startswith("(") else None
+        harm = finding.violation if finding.violation == Rule.NOT_DURABLE else finding.subject
+        by_command = finding.violation in COMMAND_RULES
+        cause = finding.diagnosis.name if finding.diagnosis and by_command else None
         key = (finding.fault, finding.order, harm, cause)
         if (first := joined.setdefault(key, finding)) is not finding:
             points = (*first.window, *finding.window)

@@ -1,87 +1,53 @@
-"""One recorded order, with its worlds, its judges and the answers that they have given."""
+"""One recorded order: its recording, its judges, and the answers that they have given."""
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import TYPE_CHECKING
+from functools import cached_property, partial
 
-from sideeye.engine.run import Run
-from sideeye.engine.summary import note_recording
-from sideeye.faults.crash import Crash
-from sideeye.judge import controls
-from sideeye.judge.answers import Answers
-from sideeye.judge.file_rules import FileRules
-from sideeye.judge.judges import Judgement, Judges, claim_size
-from sideeye.judge.reach import require_something_to_fail
+from sideeye.engine.job import Job
+from sideeye.engine.workspace import Subject, Workspace
+from sideeye.faults.crash import Crash as Prefixes
+from sideeye.judge.answers import NO_ANSWERS, Answers
+from sideeye.judge.panel import Judgement, Panel
 from sideeye.model.recording import Recording
-from sideeye.model.resolve import Plan
 from sideeye.model.tree import Tree
 from sideeye.model.world import World, WorldId
 from sideeye.model.world_key import WorldKeys
 
-if TYPE_CHECKING:
-    from sideeye.faults.power_loss.exploration import PowerLoss
-    from sideeye.workers.worker import Worker
-
 WorldKey = tuple[int, int]
-CONTROL_TIMEOUT_S = 600.0
-_TIMES_THE_CONTROL = 20
-_TIMEOUT_MIN_S = 10.0
 
 
-class Derivation:
-    """Makes the worlds of a recording from their ids, here or in a worker."""
-
-    def __init__(self, plan: Plan, recording: Recording) -> None:
-        self.plan, self.recording = plan, recording
-        self.claim_size = claim_size(plan, recording.outcome.stdout)
-        self._crash = Crash(recording)
-
-    @cached_property
-    def power_loss(self) -> PowerLoss:
-        from sideeye.faults.power_loss.exploration import PowerLoss
-
-        define = self.plan.define
-        return PowerLoss(self.recording, define.filesystem, define.strict, self.claim_size)
-
-    def world(self, id: WorldId) -> World:
-        return self._crash.world(id) if id.loss is None else self.power_loss.world(id)
-
-    def output(self, world: World) -> bytes:
-        return self.recording.outcome.stdout[: world.output_size]
-
-    def tree_at_claim(self, ended: bool) -> Tree:
-        return self.recording.final if ended and self.plan.define.durable else self._at_marker
-
-    @cached_property
-    def _at_marker(self) -> Tree:
-        recording, size = self.recording, self.claim_size
-        for point, op in enumerate(recording.ops if size is not None else (), 1):
-            if size is not None and op.output_size >= size:
-                return Crash(recording).world(WorldId(point)).tree
-        return recording.final
-
-
-class Order(Derivation):
-    def __init__(self, run: Run, number: int, recording: Recording, old: Answers) -> None:
-        """Runs the controls that are left. `old` is the answer on the initial state."""
-        super().__init__(run.plan, recording)
-        self.run, self.number = run, number
-        new = Answers()
-        self.corruptions: list[controls.Corruption] = []
-        if run.commands.launches:
-            run.progress("controls")
-            new = controls.accept_final(run.commands, run.worker, recording, control_timeout(run))
-        self.judges = Judges(run.plan, recording, old, new)
-        slowest_s = max((a.seconds for s in (old, new) for a in s.given.values()), default=0.0)
-        self.timeout_s = world_timeout(run, run.options.check_timeout_s, slowest_s)
-        for launch in run.commands.launches:
-            self.corruptions.append(
-                controls.reject_junk(launch, run.worker, recording, (old, new), self.timeout_s)
-            )
-        self._keys = WorldKeys(recording.initial)
+class Order:
+    def __init__(
+        self, job: Job, subject: Subject, number: int, recording: Recording, panel: Panel
+    ) -> None:
+        self.job, self.subject, self.number = job, subject, number
+        self.recording, self.panel = recording, panel
+        self.claim_size = job.plan.claim_size(recording.outcome.stdout)
         self.answers: dict[WorldKey, Answers] = {}
+        self._prefixes = Prefixes(recording)
+        self._keys = WorldKeys(recording.initial)
         self.forget_answers()
+
+    def at(self, point: int) -> World:
+        """The world just before that op."""
+        return self.with_claim(self._prefixes.world(WorldId(point)), can_lose_data=False)
+
+    def with_claim(
+        self, world: World, *, can_lose_data: bool, run: Recording | None = None
+    ) -> World:
+        """Add what had been printed, and whether it claimed success. `run` left a live world."""
+        plan, stdout = self.job.plan, (run or self.recording).outcome.stdout
+        size = plan.claim_size(stdout) if run else self.claim_size
+        by_exit = world.ended and plan.define.durable
+        claimed = by_exit or (size is not None and world.output_size >= size)
+        at_claim = None
+        if claimed and can_lose_data:
+            at_claim = self.recording.final if by_exit else self._at_marker
+        id, tree, output_size = world.id, world.tree, world.output_size
+        return World(
+            id, tree, output_size, world.ended, world.narrow, stdout, claimed, at_claim, run
+        )
 
     def key(self, world: World) -> WorldKey:
         return self._keys.key(world.tree), world.output_size
@@ -89,61 +55,45 @@ class Order(Derivation):
     def forget_answers(self) -> None:
         """Keep only those of the controls."""
         self.answers.clear()
-        if self.run.commands.launches:
+        if self.panel.launches:
             final = (self._keys.key(self.recording.final), len(self.recording.outcome.stdout))
-            self.answers[final] = self.judges.new
-            self.answers[self._keys.key(self.recording.initial), 0] = self.judges.old
+            self.answers[final] = self.panel.new
+            self.answers[self._keys.key(self.recording.initial), 0] = self.panel.old
 
-    def ask_alone(self, world: World) -> Answers:
-        """At the real path, with nothing else running."""
-        return self.ask(world.tree, self.output(world))
+    def ask(self, world: World, at: Workspace) -> Answers:
+        return self.panel.observe(world.tree, world.output, at)
 
-    def ask(self, tree: Tree, output: bytes, worker: Worker | None = None) -> Answers:
-        commands = self.run.commands
-        if not commands.launches:
-            return Answers()
-        return commands.ask(worker or self.run.worker, tree, output, self.timeout_s)
-
-    def judge(self, world: World, answers: Answers) -> Judgement:
-        claimed = self.judges.is_claimed(world.output_size, self.claim_size, world.ended)
-        at_claim = self.tree_at_claim(world.ended) if claimed and world.id.loss else None
-        return self.judges.judge(world.tree, answers, claimed=claimed, at_claim=at_claim)
-
-    def judge_here(self, world: World) -> Judgement:
-        """Asks only about a world that is new."""
-        if not self.run.commands.launches:
-            return self.judge(world, Answers())
+    def judge(self, world: World, at: Workspace) -> Judgement:
+        """Of a derived world. Asks only about one that is new."""
+        if not self.panel.launches:
+            return self.panel.judge(world, NO_ANSWERS)
         key = self.key(world)
         if key not in self.answers:
-            self.answers[key] = self.ask_alone(world)
-        return self.judge(world, self.answers[key])
+            self.answers[key] = self.ask(world, at)
+        return self.panel.judge(world, self.answers[key])
+
+    @cached_property
+    def _at_marker(self) -> Tree:
+        recording, size = self.recording, self.claim_size
+        for point, op in enumerate(recording.ops if size is not None else (), 1):
+            if size is not None and op.output_size >= size:
+                return Prefixes(recording).world(WorldId(point)).tree
+        return recording.final
 
 
-def new_order(
-    run: Run, number: int, recording: Recording, old: Answers, *, must_be_able_to_fail: bool = True
+def start_panel(job: Job, subject: Subject, at: Workspace) -> Panel:
+    """The controls on the initial tree. They come before the first recording."""
+    panel = job.panel()
+    if panel.launches:
+        job.progress("controls")
+    return panel.started(subject.initial, at)
+
+
+def fit_order(
+    job: Job, subject: Subject, number: int, recording: Recording, panel: Panel, at: Workspace
 ) -> Order:
-    if number == 1:
-        rules = FileRules(recording.initial, recording.final, run.plan.is_scratch)
-        note_recording(run, recording, rules)
-        if must_be_able_to_fail:
-            claim = claim_size(run.plan, recording.outcome.stdout)
-            require_something_to_fail(run.plan, recording, rules, claim)
-    return Order(run, number, recording, old)
-
-
-def initial_controls(run: Run) -> Answers:
-    """Run before the first recording, while all outside the state is as setup left it."""
-    if not run.commands.launches:
-        return Answers()
-    run.progress("controls")
-    return controls.accept_initial(run.commands, run.worker, run.initial, control_timeout(run))
-
-
-def control_timeout(run: Run) -> float:
-    return run.options.check_timeout_s or CONTROL_TIMEOUT_S
-
-
-def world_timeout(run: Run, declared_s: float | None, healthy_s: float) -> float:
-    """For a command in a world, given how long it takes when all is well."""
-    given = [seconds for seconds in (declared_s, run.options.world_timeout_s) if seconds]
-    return min(given) if given else max(_TIMEOUT_MIN_S, _TIMES_THE_CONTROL * healthy_s)
+    """The other controls. They come while all outside the state is as that run left it."""
+    if panel.launches:
+        job.progress("controls")
+    allow = partial(job.world_timeout_s, declared_s=job.options.check_timeout_s)
+    return Order(job, subject, number, recording, panel.fitted(recording, at, allow))

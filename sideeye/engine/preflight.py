@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import time
+from typing import Any
 
 from msgspec.structs import replace
 
-from sideeye.engine.recorder import Recorder, consult_strace
-from sideeye.engine.run import Notes, Run, reported, running
+from sideeye.engine.job import Job
+from sideeye.engine.pipeline import concluded, gather, holding
+from sideeye.engine.recorder import Recorder
+from sideeye.engine.report import not_tested, observed
+from sideeye.engine.results import Results
 from sideeye.engine.setup import set_up
-from sideeye.engine.summary import note_recording
-from sideeye.judge.file_rules import FileRules, changed_values
-from sideeye.judge.reach import require_a_change
+from sideeye.engine.strace_oracle import consult_strace
+from sideeye.engine.workspace import RealPath
+from sideeye.judge.files.reach import require_a_change
+from sideeye.judge.files.rules import changed_values
 from sideeye.model.define import Define
 from sideeye.model.options import Options
 from sideeye.model.recording import Recording
@@ -28,34 +33,36 @@ _SHAPES_MAX = 8
 def preflight(
     define: Define, options: Options | None = None, *, twice: bool = False
 ) -> Preflight | Report:
-    def pipeline(notes: Notes) -> Preflight:
-        with running(define, options or Options(), notes) as run:
-            set_up(run)
-            recorder = Recorder(run)
-            first = first_recording(run, recorder)
+    compared: dict[str, Any] = {}
+
+    def steps(results: Results) -> None:
+        with holding(define, options or Options(), results) as (job, at):
+            recorder, first = first_recording(job, at, results)
             recorded_at = time.monotonic()
-            if run.options.oracle:
-                consult_strace(run, recorder, [first])
-            if not twice:
-                return accepted(run, "whether a second run ends the same way (--twice)")
-            time.sleep(max(0.0, recorded_at + _REPEAT_GAP_S - time.monotonic()))
-            gap_ms = round(1000 * (time.monotonic() - recorded_at))
-            second, _ = recorder.record()
-            return _compared(run, first.final, second.final, gap_ms)
+            recorder.facts.strace = consult_strace(recorder, [first])
+            if twice:
+                time.sleep(max(0.0, recorded_at + _REPEAT_GAP_S - time.monotonic()))
+                compared["repeat_gap_ms"] = round(1000 * (time.monotonic() - recorded_at))
+                compared.update(_compared(job, first.final, recorder.record()[0].final))
 
-    return reported(pipeline)
+    unchecked = () if twice else ("whether a second run ends the same way (--twice)",)
+    document = accepted(gather(steps), *unchecked)
+    return document if isinstance(document, Report) else replace(document, **compared)
 
 
-def first_recording(run: Run, recorder: Recorder) -> Recording:
+def first_recording(job: Job, at: RealPath, results: Results) -> tuple[Recorder, Recording]:
+    recorder = Recorder(job, set_up(job, at, results), at)
+    results.recorded = recorder.facts
     recording, _ = recorder.record()
-    rules = FileRules(recording.initial, recording.final, run.plan.is_scratch)
-    note_recording(run, recording, rules)
-    require_a_change(run.plan, recording)
-    return recording
+    require_a_change(job.plan, recording)
+    return recorder, recording
 
 
-def accepted(run: Run, *not_checked: str) -> Preflight:
-    report = run.notes.report()
+def accepted(results: Results, *not_checked: str) -> Preflight | Report:
+    """A report only if the run was refused."""
+    if results.refusal is not None or results.job is None:
+        return concluded(results)
+    report = observed(results)
     shared = {name: getattr(report, name) for name in Observed.__struct_fields__}
     shared["exit_code"] = 0
     return Preflight(
@@ -64,25 +71,24 @@ def accepted(run: Run, *not_checked: str) -> Preflight:
         schema_status="frozen",
         contract_version=CONTRACT_VERSION,
         outcome="recording_accepted",
-        not_checked=("any world: nothing was judged", *not_checked, *run.notes.not_tested),
-        marker_observed=True if run.plan.marker else None,
+        not_checked=("any world: nothing was judged", *not_checked, *not_tested(results)),
+        marker_observed=True if results.job.plan.marker else None,
     )
 
 
-def _compared(run: Run, first: Tree, second: Tree, gap_ms: int) -> Preflight:
-    paths = [path for path in changed_values(first, second) if not run.plan.is_scratch(path)]
+def _compared(job: Job, first: Tree, second: Tree) -> dict[str, Any]:
+    """The fields that --twice adds."""
+    paths = [path for path in changed_values(first, second) if not job.plan.is_scratch(path)]
     differences: list[Difference] = []
     for path in paths[:_DIFFERENCES_MAX]:
         with_shape = sum(each.shape is not None for each in differences) < _SHAPES_MAX
         differences.append(_difference(path, first.at(path), second.at(path), with_shape))
-    return replace(
-        accepted(run),
-        outcome="runs_differ" if paths else "recording_accepted",
-        exit_code=1 if paths else 0,
-        repeat_gap_ms=gap_ms,
-        differences_total=len(paths),
-        differences=tuple(differences),
-    )
+    return {
+        "outcome": "runs_differ" if paths else "recording_accepted",
+        "exit_code": 1 if paths else 0,
+        "differences_total": len(paths),
+        "differences": tuple(differences),
+    }
 
 
 def _difference(

@@ -3,35 +3,43 @@
 from __future__ import annotations
 
 import os
-from contextlib import closing
+from contextlib import ExitStack
+from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
-from sideeye.engine.cases import replay_line
-from sideeye.engine.conclusion import failed, passed
-from sideeye.engine.confirm import confirm
-from sideeye.engine.explain import explain
-from sideeye.engine.explore import explore_set_up
-from sideeye.engine.groups import Group
-from sideeye.engine.live import Judged, judge_live, settle_doubts
-from sideeye.engine.order import Derivation, Order, initial_controls, new_order
-from sideeye.engine.recorder import RECORDINGS_BEFORE_A_PASS, Recorder, consult_strace
-from sideeye.engine.run import Notes, Run, reported, running
-from sideeye.engine.setup import set_up
-from sideeye.engine.ways import Distrust, Judging, Way
+from sideeye.engine.examine import examine
+from sideeye.engine.explain.cases import replay_line
+from sideeye.engine.explain.finding import restated
+from sideeye.engine.explain.recovery import try_recovery
+from sideeye.engine.explain.steps import explain
+from sideeye.engine.explore import explore_subject
+from sideeye.engine.faults.catalogue import MODELS, require_something_to_fail
+from sideeye.engine.faults.model import FaultModel, only
+from sideeye.engine.faults.stored import stored_model
+from sideeye.engine.job import Job
+from sideeye.engine.judging import open_judging
+from sideeye.engine.order import Order, fit_order, start_panel
+from sideeye.engine.pipeline import concluded, gather, holding
+from sideeye.engine.recorder import RECORDINGS_BEFORE_A_PASS, Recorder
+from sideeye.engine.results import Confirmed, Recorded, Results, Scope, Way
+from sideeye.engine.setup import require_cwd, set_up
+from sideeye.engine.strace_oracle import consult_strace
+from sideeye.engine.workspace import RealPath, Subject
 from sideeye.formats.saved import Opened, open_saved
-from sideeye.judge.reach import require_something_to_fail
-from sideeye.model.case import Case
-from sideeye.model.command import Command
+from sideeye.model.case import Case, SavedStates
+from sideeye.model.command import Command, Outcome
 from sideeye.model.define import AnyPath, Define
-from sideeye.model.landmark import absolute, find_point, neighbours, prefix_hash
+from sideeye.model.finding import Finding
+from sideeye.model.landmark import absolute, find_point, neighbours
 from sideeye.model.op import LEGACY_KINDS
 from sideeye.model.options import Options
 from sideeye.model.recording import Recording
 from sideeye.model.refusal import Reason, Refusal, Refused, refuse
 from sideeye.model.report import Report
-from sideeye.model.text import counted, decoded, shown
+from sideeye.model.text import counted, decoded, listed, shown
 from sideeye.model.world import WorldId
+from sideeye.process.program import locate
 
 
 def replay(
@@ -48,27 +56,110 @@ def replay(
     """Judge the one world of a saved case or bundle. Like `explore`, it prints nothing.
 
     `define` takes the place of the saved one. If the case's crash point is gone, `or_explore`
-    explores in full instead of refusing. `stored` judges the saved crashed state and does not
+    explores in full instead of refusing. `stored` judges the saved world and does not
     run the operation. `fresh_state` empties the state before setup.
     """
     given = options or Options()
 
-    def pipeline(notes: Notes) -> Report:
-        with open_saved(case, given.limits) as opened:
+    def steps(results: Results) -> None:
+        with open_saved(case, given.limits) as opened, ExitStack() as stack:
             saved, path = opened.case, os.path.abspath(case)
             chosen = _define(saved, define, or_explore)
             if recovery is not None or recovery_check is not None:
                 chosen = replace(chosen, recovery=recovery, recovery_check=recovery_check)
             denied = replace(given, deny=tuple(dict.fromkeys((*saved.deny, *given.deny))))
             if stored:
-                from sideeye.engine.stored import replay_stored
+                states, finding = _whole_states(opened, path)
+                chosen = chosen if define else _placed(chosen, stack, results)
+            job, at = stack.enter_context(holding(chosen, denied, results))
+            if stored:
+                _require_judges(job, is_saved=define is None)
+                found = _replay_stored(job, saved, states, finding, at, results)
+            else:
+                job = replace(job, fresh_state=fresh_state)
+                subject = set_up(job, at, results)
+                found = _replay_afresh(job, saved, subject, at, results, or_explore=or_explore)
+            if results.scope is Scope.EVERY_WORLD:
+                return
+            results.case, results.case_points = path, saved.ops_total
+            flags = ["--stored"] if stored else []
+            for confirmed, each in found:
+                line = replay_line(job, at.work, path, *flags)
+                results.findings.append(replace(each, case=decoded(path), replay=line))
+                results.by_check = (
+                    results.findings[0] if confirmed.judgement.commands_object else None
+                )
 
-                return replay_stored(opened, path, chosen, denied, notes, is_saved=define is None)
-            with running(chosen, denied, notes) as run:
-                set_up(run, fresh_state=fresh_state)
-                return _replay_set_up(run, opened, path, or_explore)
+    return concluded(gather(steps))
 
-    return reported(pipeline)
+
+def _replay_afresh(
+    job: Job, case: Case, subject: Subject, at: RealPath, results: Results, *, or_explore: bool
+) -> list[tuple[Confirmed, Finding]]:
+    recorder, panel, id = Recorder(job, subject, at), start_panel(job, subject, at), None
+    results.recorded = recorder.facts
+    while id is None and _worth_another_recording(recorder):
+        recording, _ = recorder.record()
+        if (point := find_point(case, recording)) is not None:
+            id = MODELS[case.fault](Order(job, subject, 1, recording, panel)).locate(case, point)
+    if id is None:
+        if not or_explore:
+            raise Refused(_no_longer_applies(case, recording, recorder.facts))
+        results.warnings.append(
+            "the case's crash point is gone, so every world was explored instead"
+        )
+        explore_subject(job, subject, at, results)
+        return []
+    recorder.facts.first, results.scope = recording, Scope.ONE_WORLD
+    _, before = neighbours(recording.ops, id.point)
+    now = absolute(os.fspath(case.define.state), before)
+    if case.landmark is None and now != case.before_path:
+        was = shown(case.before_path)
+        results.warnings.append(f"the case's call was on {was}; now it is {shown(now)}")
+    model = MODELS[case.fault](fit_order(job, subject, 1, recording, panel, at))
+    recorder.facts.strace = consult_strace(recorder, [recording])
+    forced = Way("live", "the case was found by a real kill") if case.live else None
+    if confirmed := _examine_one(model, id, recorder, forced, results):
+        return list(zip(confirmed, explain(confirmed, at, results), strict=True))
+    try:
+        require_something_to_fail(job.plan, recording)
+    except Refused as refused:
+        results.warnings.append(f"nothing could have failed in this run: {refused.refusal.message}")
+    return []
+
+
+def _replay_stored(
+    job: Job, case: Case, states: SavedStates, saved: Finding, at: RealPath, results: Results
+) -> list[tuple[Confirmed, Finding]]:
+    results.scope = Scope.SAVED_WORLD
+    subject = Subject(job.launch("operation"), states.initial)
+    outcome = Outcome(exit_code=job.plan.define.expected_status, stdout=states.final_output)
+    ends = Recording(
+        state=job.state, initial=states.initial, ops=(), final=states.final, outcome=outcome
+    )
+    order = fit_order(job, subject, 1, ends, start_panel(job, subject, at), at)
+    model = stored_model(order, MODELS[case.fault], case.point, states)
+    found = []
+    for confirmed in _examine_one(
+        model, WorldId(case.point), Recorder(job, subject, at), None, results
+    ):
+        (recovered,) = try_recovery(job, states.final, [states.crashed], at, results)
+        found.append((confirmed, replace(restated(saved, confirmed), recovery=recovered)))
+    return found
+
+
+def _examine_one(
+    model: FaultModel, id: WorldId, recorder: Recorder, forced: Way | None, results: Results
+) -> list[Confirmed]:
+    """One failure, or none."""
+    while True:
+        with open_judging([model], recorder, forced, one_world=True) as judging:
+            sweep = examine(model, lambda _: only(id), judging, findings_max=1)
+        if sweep.distrust is None:
+            results.sweeps.append(sweep)
+            return sweep.confirmed
+        forced = sweep.distrust
+        model.order.forget_answers()
 
 
 def _define(case: Case, given: Define | None, or_explore: bool) -> Define:
@@ -80,119 +171,27 @@ def _define(case: Case, given: Define | None, or_explore: bool) -> Define:
                 "run the test that made it, or call sideeye.replay(case, define=...)",
             )
         return case.define
-    if case.fault == "crash" and not or_explore:
+    is_modelled = MODELS[case.fault].needs_filesystem
+    if not is_modelled and not or_explore:
         return given
     # The case's world exists only under the case's fault and filesystem.
     faults = (given.fault,) if isinstance(given.fault, str) else tuple(given.fault)
     given = replace(given, fault=(*faults, case.fault))
-    if case.fault == "crash":
+    if not is_modelled:
         return given
     return replace(given, filesystem=case.define.filesystem, strict=case.define.strict)
 
 
-def _replay_set_up(run: Run, opened: Opened, path: str, or_explore: bool) -> Report:
-    case, recorder, old = opened.case, Recorder(run), initial_controls(run)
-    id = None
-    while id is None and _worth_another_recording(run, recorder):
-        recording, _ = recorder.record()
-        id = _find_world(run, case, recording)
-    if id is None:
-        if not or_explore:
-            raise Refused(_no_longer_applies(case, recording, recorder))
-        run.notes.warn("the case's crash point is gone, so every world was explored instead")
-        return explore_set_up(run)
-    _warn_of_other_paths(run, case, recording, id.point)
-    order = new_order(run, 1, recording, old, must_be_able_to_fail=False)
-    if run.options.oracle:
-        consult_strace(run, recorder, [recording])
-    run.notes.set(explored=2, orders_explored=1)
-    run.notes.untested("every world but the case's own; `sideeye explore` judges them all")
-    try:
-        forced = Way("live", "the case was found by a real kill") if case.live else None
-        return _judge(order, recorder, forced, opened, id, path)
-    except Distrust as distrust:
-        return _judge(order, recorder, distrust.way, opened, id, path)
-
-
-def _worth_another_recording(run: Run, recorder: Recorder) -> bool:
-    if run.options.recordings is not None:
-        return recorder.count < run.options.recordings
-    if not recorder.wants_more(settled=False) and recorder.distinct_orders == 1:
+def _worth_another_recording(recorder: Recorder) -> bool:
+    facts, wanted = recorder.facts, recorder.job.options.recordings
+    if wanted is not None:
+        return facts.count < wanted
+    if not recorder.wants_more(settled=False) and facts.distinct_orders == 1:
         return False
-    return recorder.count < 4 * RECORDINGS_BEFORE_A_PASS and not recorder.is_out_of_time
+    return facts.count < 4 * RECORDINGS_BEFORE_A_PASS and not recorder.is_out_of_time
 
 
-def _find_world(run: Run, case: Case, recording: Recording) -> WorldId | None:
-    point = find_point(case, recording)
-    if point is None:
-        return None
-    if case.injection is not None:
-        return WorldId(point, injection=replace(case.injection, point=point), evicted=case.evicted)
-    if case.fault != "power-loss":
-        return WorldId(point)
-    # Lost calls are named by number, so here even failed calls and syncs must be as they were.
-    if point != case.point or prefix_hash(recording.ops[:point]) != case.prefix_hash:
-        return None
-    return Derivation(run.plan, recording).power_loss.find(point, case.lost)
-
-
-def _judge(
-    order: Order, recorder: Recorder, forced: Way | None, opened: Opened, id: WorldId, path: str
-) -> Report:
-    run, fault = order.run, opened.case.fault
-    with closing(Judging(order, recorder, forced, alone=True)) as judging:
-        is_live = id.injection is not None or (fault == "crash" and judging.way.name == "live")
-        way = judging.way if fault == "crash" else judging.derived_way
-        run.notes.set(way="live" if is_live else way.name, way_reason=way.reason)
-        if fault == "power-loss" and (reason := judging.derived_worlds_mislead):
-            raise refuse(Reason.WORLDS_UNJUDGED, reason, "move what the check needs into the state")
-        judged = _judge_once(judging, id, is_live)
-        if run.commands.launches:
-            text = f"{run.commands.name} passed the controls and judged the case's world"
-            run.notes.set(checker=text, checker_worlds=2)
-        if judged.judgement.unjudged:
-            raise Refused(judged.judgement.unjudged)
-        if not judged.judgement.violations:
-            _warn_if_nothing_could_fail(order)
-            return replace(passed(run), case=decoded(path))
-        group = Group(judged.judgement.violations[0], [judged])
-        confirmed = confirm(judging, fault, group, is_live=is_live)
-    if isinstance(confirmed, Refusal):
-        raise Refused(confirmed)
-    (finding,) = explain([confirmed])
-    finding = replace(finding, case=decoded(path), replay=replay_line(run, path))
-    run.notes.set(violations=1)
-    by_check = finding if confirmed.judgement.commands_object else None
-    return failed(run.notes.report(), [finding], by_check)
-
-
-def _judge_once(judging: Judging, id: WorldId, is_live: bool) -> Judged:
-    order = judging.order
-    if not is_live:
-        world = order.world(id)
-        answers = order.ask_alone(world)
-        answers = order.ask_alone(world) if answers.timed_out else answers
-        return Judged(id, order.judge(world, answers), world.narrow)
-    worlds = settle_doubts(order, judging.recorder, judge_live(order, replace(id, evicted=False)))
-    worlds.sort(key=lambda j: (not j.judgement.violations, not j.judgement.unjudged, j.id != id))
-    return worlds[0]
-
-
-def _warn_if_nothing_could_fail(order: Order) -> None:
-    try:
-        require_something_to_fail(order.plan, order.recording, order.judges.rules, order.claim_size)
-    except Refused as refused:
-        order.run.notes.warn(f"nothing could have failed in this run: {refused.refusal.message}")
-
-
-def _warn_of_other_paths(run: Run, case: Case, recording: Recording, point: int) -> None:
-    _, before = neighbours(recording.ops, point)
-    now = absolute(os.fspath(case.define.state), before)
-    if case.landmark is None and now != case.before_path:
-        run.notes.warn(f"the case's call was on {shown(case.before_path)}; now it is {shown(now)}")
-
-
-def _no_longer_applies(case: Case, recording: Recording, recorder: Recorder) -> Refusal:
+def _no_longer_applies(case: Case, recording: Recording, recorded: Recorded) -> Refusal:
     def call(kind: str, path: str) -> str:
         return f"{kind} {shown(os.path.relpath(path, case.define.state))}" if path else kind
 
@@ -200,10 +199,58 @@ def _no_longer_applies(case: Case, recording: Recording, recorder: Recorder) -> 
     message = (
         f"the case's world lies between {call(case.after_class, case.after_path)} and "
         f"{call(case.before_class, case.before_path)}, at call {case.point} of {case.ops_total}; "
-        f"{counted(recorder.count, 'fresh recording')} of {counted(len(ops), 'call')} "
+        f"{counted(recorded.count, 'fresh recording')} of {counted(len(ops), 'call')} "
         "did not lead there"
     )
     step = "if the program was fixed, add --or-explore to judge all of its worlds"
-    if recorder.distinct_orders > 1:
-        step += "; its order varies, so --stored can judge the saved crashed state instead"
+    if recorded.distinct_orders > 1:
+        step += "; its order varies, so --stored can judge the saved world instead"
     return Refusal(Reason.CASE_NO_LONGER_APPLIES, message, step)
+
+
+def _placed(define: Define, stack: ExitStack, results: Results) -> Define:
+    """The case's own define may have the paths of another machine."""
+    if all(map(os.path.isdir, (os.path.dirname(define.state), define.cwd or "."))):
+        return define
+    results.warnings.append(
+        "the case's directories are not here, so temporary ones stood in for them"
+    )
+    directory = stack.enter_context(TemporaryDirectory(prefix="sideeye-"))
+    # A state below the cwd stays below it, so that relative paths in commands still hold.
+    below = os.path.relpath(define.state, define.cwd or "/")
+    if below == "." or below.split("/")[0] == "..":
+        state = os.path.join(directory, "state")
+        return replace(define, state=state, cwd=state if below == "." else directory)
+    return replace(define, state=os.path.join(directory, below), cwd=directory)
+
+
+def _require_judges(job: Job, *, is_saved: bool) -> None:
+    require_cwd(job)
+    launches = job.panel().launches
+    for launch in launches if is_saved else ():
+        try:
+            locate(launch)
+        except Refused as refused:
+            step = f"a case does not hold its {launch.role}; name yours with --config FILE"
+            raise Refused(replace(refused.refusal, next_step=step)) from None
+    if not job.plan.builtin and not launches:
+        message = "builtin is false and there is no check or view, so nothing judges the world"
+        raise refuse(Reason.NOTHING_COULD_FAIL, message, "pass a config that declares one")
+
+
+def _whole_states(opened: Opened, path: str) -> tuple[SavedStates, Finding]:
+    if opened.omissions:
+        raise refuse(
+            Reason.STATE_INCOMPLETE,
+            f"{shown(path)} left out {listed(omission.path for omission in opened.omissions)}, "
+            "and an incomplete world is never judged",
+            "ask for a bundle made with a larger budget, or replay without --stored",
+        )
+    states, evidence = opened.states, opened.evidence
+    if states is None or evidence is None or evidence.finding is None:
+        raise refuse(
+            Reason.STATE_INCOMPLETE,
+            f"no world is saved beside {shown(path)}",
+            "use the case in its work directory, or a bundle made there with `sideeye bundle`",
+        )
+    return states, evidence.finding

@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from sideeye.engine.run import Run, before_recording
+from sideeye.engine.job import Job
+from sideeye.engine.pipeline import before_recording
+from sideeye.engine.results import Results
+from sideeye.engine.workspace import RealPath, Subject
 from sideeye.judge.answers import ending_with_words
 from sideeye.model.refusal import Reason, Refusal, Refused, refuse
 from sideeye.model.text import listed, shown
@@ -15,41 +18,38 @@ from sideeye.process.program import locate
 _PRELOAD_LIST = "/etc/ld.so.preload"
 
 
-def set_up(run: Run, *, fresh_state: bool = False) -> None:
-    run.initial, run.started_empty = run.custody.found, fresh_state
-    if fresh_state:
-        root = run.initial.edit(ROOT, entries=NO_ENTRIES)[ROOT]
-        run.initial = Tree.of({ROOT: root})
+def set_up(job: Job, at: RealPath, results: Results) -> Subject:
+    initial = at.found
+    if job.fresh_state:
+        initial = Tree.of({ROOT: initial.edit(ROOT, entries=NO_ENTRIES)[ROOT]})
         with before_recording():
-            run.site.show(run.initial)
-    require_cwd(run)
-    if "setup" in run.plan.programs:
-        run.progress("setup")
-        _run_setup(run)
+            at.show(initial)
+    require_cwd(job)
+    if "setup" in job.plan.programs:
+        job.progress("setup")
+        _run_setup(job, at, results)
         # A mount that setup made is the run's doing, not something wrong with the machine.
         with before_recording(Reason.STATE_UNSNAPSHOTABLE):
-            run.initial = run.site.scan(like=run.initial)
-    _check_apparatus(run)
-    for key in run.plan.programs.keys() & {"operation", "view", "check"}:
-        locate(run.launch(key))
+            initial = at.scan(like=initial)
+    _check_apparatus(job)
+    subject = Subject(job.launch("operation"), initial)
+    for launch in (subject.launch, *job.panel().launches):
+        locate(launch)
+    return subject
 
 
-def require_cwd(run: Run) -> None:
-    if not os.path.isdir(run.plan.cwd):
-        message = f"cwd {shown(run.plan.cwd)} is not a directory"
+def require_cwd(job: Job) -> None:
+    if not os.path.isdir(job.plan.cwd):
+        message = f"cwd {shown(job.plan.cwd)} is not a directory"
         raise refuse(Reason.ENVIRONMENT, message, "create it first; setup already runs there")
 
 
-def _run_setup(run: Run) -> None:
-    from sideeye.process.run import run as run_command
-
-    try:
-        timeout_s = run.options.setup_timeout_s
-        outcome = run_command(run.launch("setup"), timeout_s=timeout_s, limits=run.limits)
-    finally:
-        run.site.disturbed()
+def _run_setup(job: Job, at: RealPath, results: Results) -> None:
+    outcome = at.change(job.launch("setup"), job.options.setup_timeout_s)
     if outcome.leftovers:
-        run.notes.warn(f"setup left {listed(outcome.leftovers)} running, which was stopped")
+        results.warnings.append(
+            f"setup left {listed(outcome.leftovers)} running, which was stopped"
+        )
     if not outcome.succeeded:
         step = "raise --setup-timeout" if outcome.timed_out else "make setup exit with status 0"
         raise Refused(
@@ -63,10 +63,10 @@ def _run_setup(run: Run) -> None:
         )
 
 
-def _check_apparatus(run: Run) -> None:
-    env = run.launch("operation").env
-    for entry in run.plan.define.apparatus:
-        if lack := _lack(entry, env, run.plan.cwd):
+def _check_apparatus(job: Job) -> None:
+    env = job.launch("operation").env
+    for entry in job.plan.define.apparatus:
+        if lack := _lack(entry, env, job.plan.cwd):
             raise refuse(
                 Reason.ENVIRONMENT,
                 f"the apparatus {shown(entry)} is not in place: {lack}",

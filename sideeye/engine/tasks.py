@@ -1,4 +1,4 @@
-"""What a worker can be asked to do. Only small ids travel; each worker derives its own trees."""
+"""What a workspace can be asked about an order. Only ids travel; each worker makes its trees."""
 
 from __future__ import annotations
 
@@ -6,14 +6,21 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from sideeye.engine.live import judge_live, run_live
-from sideeye.engine.order import Derivation, Order
-from sideeye.engine.run import declared_commands
-from sideeye.judge.answers import Answers, Commands
-from sideeye.judge.controls import Corruption
-from sideeye.model.options import Limits
+from sideeye.engine.causes import Judged
+from sideeye.engine.faults.catalogue import MODELS
+from sideeye.engine.faults.model import FaultModel
+from sideeye.engine.job import Job
+from sideeye.engine.order import Order
+from sideeye.engine.workspace import Copy, Subject, Workspace
+from sideeye.judge.answers import Answers
+from sideeye.judge.panel import Judgement
+from sideeye.judge.protocol import Control
+from sideeye.model.define import Fault
+from sideeye.model.options import Limits, Options
 from sideeye.model.order import divergence
+from sideeye.model.refusal import Refusal
 from sideeye.model.resolve import resolve
 from sideeye.model.world import WorldId
 
@@ -22,59 +29,71 @@ if TYPE_CHECKING:
     from sideeye.workers.worker import Worker
 
 
-class Healthy(Struct, frozen=True):
-    """A control on the initial or the final state."""
+class Ask(Struct, frozen=True):
+    """The judges' answers on a derived world."""
 
-    final: bool
-
-
-class Live(Struct, frozen=True):
-    id: WorldId | None
-    """None asks whether the operation, left alone, does in the worker what it did outside."""
+    fault: Fault
+    id: WorldId
 
 
-Question = WorldId | Healthy | Corruption
+class RunLive(Struct, frozen=True):
+    """The judged worlds of one live run."""
+
+    fault: Fault
+    id: WorldId
 
 
-class Asker:
-    """Answers for derived worlds and controls."""
-
-    def __init__(self, derivation: Derivation, commands: Commands, timeout_s: float) -> None:
-        self._derivation, self._commands, self._timeout_s = derivation, commands, timeout_s
-
-    def __call__(self, worker: Worker, question: Question) -> Answers:
-        recording = self._derivation.recording
-        if isinstance(question, WorldId):
-            world = self._derivation.world(question)
-            tree, output = world.tree, self._derivation.output(world)
-        elif isinstance(question, Corruption):
-            corrupted = question.world(recording)
-            assert corrupted is not None
-            tree, output = corrupted
-        elif question.final:
-            tree, output = recording.final, recording.outcome.stdout
-        else:
-            tree, output = recording.initial, b""
-        return self._commands.ask(worker, tree, output, self._timeout_s)
+class Rehearse(Struct, frozen=True):
+    """Whether the operation, left alone, does here what it did when it was recorded."""
 
 
-class LocalTask:
-    """For forked workers, which inherit the order and can run the operation too."""
+def judge_live(model: FaultModel, id: WorldId, at: Workspace) -> list[Judged]:
+    order, define, worlds = model.order, model.order.job.plan.define, model.worlds(id, at)
+    if isinstance(worlds, Refusal):
+        return [Judged(id, Judgement(unjudged=worlds))]
+    judged = []
+    for world in worlds:
+        answers = order.ask(world, at)
+        is_hidden = (
+            model.hides_the_fault(world)
+            and define.marker is None
+            and not define.durable
+            and order.panel.shows_old_state(world.tree, answers)
+        )
+        judgement = order.panel.judge(world, answers)
+        judged.append(Judged(world.id, judgement, world=world, fault_hidden=is_hidden))
+    return judged
+
+
+def ask_control(order: Order, control: Control, at: Workspace) -> Answers:
+    world = control.world(order.recording)
+    assert world is not None
+    return order.panel.observe(*world, at)
+
+
+class Task:
+    """Runs in a worker. A forked one inherits it."""
 
     def __init__(self, order: Order) -> None:
         self._order = order
-        self.asker = Asker(order, order.run.commands, order.timeout_s)
+        self._models = {name: kind(order) for name, kind in MODELS.items()}
 
-    def __call__(self, worker: Worker, item: Question | Live) -> Any:
-        if not isinstance(item, Live):
-            return self.asker(worker, item)
-        if item.id is not None:
-            return judge_live(self._order, item.id, worker)
-        recording, live = self._order.recording, run_live(self._order, None, worker)
-        return (
-            live.outcome.exit_code == recording.outcome.exit_code
-            and divergence(recording, recording.end, live.ops) is None
-        )
+    def __call__(self, worker: Worker, item: Ask | RunLive | Rehearse | Control) -> Any:
+        order, recording = self._order, self._order.recording
+        at = Copy(order.job, worker)
+        if isinstance(item, Ask):
+            worlds = self._models[item.fault].worlds(item.id, at)
+            assert not isinstance(worlds, Refusal)
+            return order.ask(worlds[0], at)
+        if isinstance(item, RunLive):
+            model = self._models[item.fault]
+            judged = judge_live(model.live_twin() or model, item.id, at)
+            return [replace(each, world=None) for each in judged]
+        if isinstance(item, Rehearse):
+            run = at.record(order.subject, order.job.world_timeout_s(recording.outcome.seconds))
+            ends_alike = run.outcome.exit_code == recording.outcome.exit_code
+            return ends_alike and divergence(recording, recording.end, run.ops) is None
+        return ask_control(order, item, at)
 
 
 class RemoteTaskMaker(Struct, frozen=True):
@@ -84,13 +103,14 @@ class RemoteTaskMaker(Struct, frozen=True):
     timeout_s: float
     limits: Limits
 
-    def __call__(self, blob: bytes, store: Store) -> Asker:
+    def __call__(self, blob: bytes, store: Store) -> Task:
         from sideeye.formats.recording import open_recordings
 
         saved = _OPEN_UNTIL_EXIT.enter_context(open_recordings(blob, self.limits))
-        plan = resolve(saved.define)
-        commands = declared_commands(plan, self.state)
-        return Asker(Derivation(plan, saved.orders[0]), commands, self.timeout_s)
+        job = Job(resolve(saved.define), Options(limits=self.limits), self.state)
+        recording, panel = saved.orders[0], replace(job.panel(), timeout_s=self.timeout_s)
+        subject = Subject(job.launch("operation"), recording.initial)
+        return Task(Order(job, subject, 1, recording, panel))
 
 
 # A remote worker's process lives for one exploration and reads the recording to its end.

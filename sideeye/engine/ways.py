@@ -2,213 +2,155 @@
 
 from __future__ import annotations
 
-import io
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from sideeye.engine.habits import Habits, operation_habits, trace_commands
-from sideeye.engine.live import Judged, judge_live
+from sideeye.engine.budget import spread
 from sideeye.engine.order import Order
 from sideeye.engine.recorder import Recorder
-from sideeye.engine.tasks import Healthy, Live, LocalTask, Question, RemoteTaskMaker
-from sideeye.judge.answers import Answers, ending_with_words
-from sideeye.model.refusal import Reason, Refused, refuse
+from sideeye.engine.results import Way
+from sideeye.model.op import OpKind
 from sideeye.model.text import counted, listed, shown
-from sideeye.model.world import World, WorldId
-from sideeye.process.orphan import is_orphaned
+from sideeye.model.tree import lineage
 
-if TYPE_CHECKING:
-    from sideeye.workers.pool import Pool
-
-WayName = Literal["model", "parallel", "serial", "live", "cluster"]
 _WORLDS_WORTH_WORKERS = 24
+_CRASHED_WORLDS_TRACED = 8
+_ABSTRACT_SOCKET = -1
 
 
-class Way(Struct, frozen=True):
-    name: WayName
-    reason: str
+class Habits(Struct):
+    """What the view and the check do outside the state."""
+
+    named: set[bytes] = set()
+    fixed_writes: set[bytes] = set()
+    ports: set[int] = set()
+    untraceable: bool = False
 
 
-class Distrust(Exception):
-    """A judgement did not hold up. Everything is judged again, in a more careful way."""
+class Facts(Struct, kw_only=True):
+    commands: str = ""
+    """What to call the view and the check; empty if there is neither."""
+    jobs: int = 1
+    few_worlds: bool = False
+    scheduler: str | None = None
+    private_network: bool = False
+    no_namespaces: str | None = None
+    forced: Way | None = None
+    """After a failure that did not hold up."""
+    outside_changes: set[bytes] = set()
+    """The operation's."""
+    habits: Habits = field(default_factory=Habits)
 
-    def __init__(self, way: Way) -> None:
-        super().__init__(way)
-        self.way = way
+
+def choose_way(facts: Facts) -> Way:
+    """For derived worlds."""
+    if not facts.commands:
+        return Way("model", "there is no check or view, so no world touched the disk")
+    if obstacle := _unsafe_side_by_side(facts) if facts.scheduler else obstacle_to_workers(facts):
+        return Way("serial", obstacle)
+    if facts.scheduler:
+        return Way("cluster", f"on the workers of the Dask scheduler at {shown(facts.scheduler)}")
+    return Way("parallel", f"{counted(facts.jobs, 'worker')}, each with its own copy")
 
 
-class Judging:
-    """Gets an order's worlds to the view and the check. Close it to stop its workers."""
-
-    def __init__(
-        self, order: Order, recorder: Recorder, forced: Way | None, *, alone: bool = False
-    ) -> None:
-        self.order, self.recorder = order, recorder
-        self._run, self._forced = order.run, forced
-        self._stack = ExitStack()
-        self._pool: Pool[Any, Any] | None = None
-        self._jobs = 1 if alone else self._run.options.jobs or len(os.sched_getaffinity(0))
-        self._scheduler = None if alone else self._run.options.scheduler
-        self.ran_live_in_workers = False
-
-    def close(self) -> None:
-        self._stack.close()
-
-    @cached_property
-    def derived_worlds_mislead(self) -> str | None:
-        """Why a world that sideeye built cannot stand for the real one, if so."""
-        if self._forced and self._forced.name == "live":
-            return self._forced.reason
-        changes = self.recorder.outside_changes
-        if self._run.commands.launches and changes and (shared := self._habits.among(changes)):
-            return (
-                f"{self._run.commands.name} looks at {listed(sorted(shared))}, "
-                "which the operation changes outside the state"
-            )
+def misleading(facts: Facts) -> str | None:
+    """Why a world that sideeye built cannot stand for the real one, if so."""
+    if facts.forced and facts.forced.name == "live":
+        return facts.forced.reason
+    # A directory above a named path may have moved.
+    shared = [p for p in facts.habits.named if not facts.outside_changes.isdisjoint(lineage(p))]
+    if not shared:
         return None
+    paths = listed(sorted(shared))
+    return f"{facts.commands} looks at {paths}, which the operation changes outside the state"
 
-    @cached_property
-    def way(self) -> Way:
-        """For crash worlds."""
-        if self._run.options.worlds == "live":
-            return Way("live", "--worlds live was given")
-        reason = self.derived_worlds_mislead
-        return Way("live", reason) if reason else self.derived_way
 
-    @cached_property
-    def derived_way(self) -> Way:
-        if not self._run.commands.launches:
-            return Way("model", "there is no check or view, so no world touched the disk")
-        if address := self._scheduler:
-            if obstacle := self._unsafe_side_by_side():
-                return Way("serial", obstacle)
-            self._pool = self._open_cluster(address)
-            return Way("cluster", f"on the workers of the Dask scheduler at {shown(address)}")
-        if obstacle := self._obstacle_to_workers:
-            return Way("serial", obstacle)
-        return Way("parallel", f"{counted(self._jobs, 'worker')}, each with its own copy")
+def obstacle_to_workers(facts: Facts) -> str | None:
+    if facts.jobs == 1:
+        return "there is one job"
+    if facts.few_worlds:
+        return "there are only a few"
+    return facts.no_namespaces or _unsafe_side_by_side(facts)
 
-    def ask(self, worlds: Iterable[World]) -> Iterator[Answers]:
-        """One answer for each world, in order."""
-        if self.derived_way.name == "serial" or self._pool is None:
-            return map(self.order.ask_alone, worlds)
-        return (answers for _, answers in self._pool.map(world.id for world in worlds))
 
-    def live(self, ids: Iterable[WorldId]) -> Iterator[list[Judged]]:
-        if not self._operation_runs_in_workers:
-            return (judge_live(self.order, id) for id in ids)
-        assert self._pool is not None
-        self.ran_live_in_workers = True
-        return (judged for _, judged in self._pool.map(map(Live, ids)))
+def _unsafe_side_by_side(facts: Facts) -> str | None:
+    habits, who = facts.habits, facts.commands
+    if facts.forced:
+        return facts.forced.reason
+    if habits.fixed_writes:
+        return f"{who} writes {listed(sorted(habits.fixed_writes))} outside the state"
+    if habits.ports and not facts.private_network:
+        port = max(habits.ports)
+        what = "an abstract socket" if port == _ABSTRACT_SOCKET else f"port {port}"
+        return f"{who} binds {what}; private_network = true would allow workers"
+    return f"{who} ran out of time while traced" if habits.untraceable else None
 
-    @cached_property
-    def _habits(self) -> Habits:
-        return trace_commands(self.order, self.recorder.fixed_names)
 
-    @cached_property
-    def _obstacle_to_workers(self) -> str | None:
-        """None once a local pool is open and has passed the controls."""
-        if self._jobs == 1:
-            return "there is one job"
-        if self._run.options.jobs is None and self._few_worlds():
-            return "there are only a few"
+def learn_facts(
+    order: Order, recorder: Recorder, worlds: int, forced: Way | None, *, runs_live: bool
+) -> Facts:
+    """`worlds` is a guess at their number. What is costly is learnt only if it can matter."""
+    options, panel = order.job.options, order.panel
+    facts = Facts(
+        commands=panel.name,
+        jobs=1 if worlds == 1 else order.job.workers,
+        few_worlds=options.jobs is None and worlds < _WORLDS_WORTH_WORKERS,
+        scheduler=None if worlds == 1 else options.scheduler,
+        private_network=order.job.plan.define.private_network,
+        forced=forced,
+        outside_changes=recorder.facts.outside_changes,
+    )
+    if (panel.launches or runs_live) and not (facts.scheduler or obstacle_to_workers(facts)):
         from sideeye.workers.pool import namespaces_unavailable
 
-        obstacle = namespaces_unavailable(self._run.plan.define.private_network)
-        return obstacle or self._unsafe_side_by_side() or self._open_pool()
+        facts.no_namespaces = namespaces_unavailable(facts.private_network)
+    side_by_side = choose_way(facts).name in ("parallel", "cluster")
+    if panel.launches and (side_by_side or (facts.outside_changes and not misleading(facts))):
+        facts.habits = _trace_commands(order, recorder)
+    return facts
 
-    def _few_worlds(self) -> bool:
-        weight = sum(1 if fault == "crash" else 3 for fault in self._run.plan.faults)
-        return self.order.recording.end * weight < _WORLDS_WORTH_WORKERS
 
-    def _unsafe_side_by_side(self) -> str | None:
-        if self._forced:
-            return self._forced.reason
-        if not self._run.commands.launches:
-            return None
-        return self._habits.obstacle(self._run.commands.name, self._run.plan.define.private_network)
+def operation_can_share(order: Order, recorder: Recorder, facts: Facts) -> bool:
+    """Whether several live runs may go on at once, in workers."""
+    at = recorder.at
+    if facts.scheduler or facts.outside_changes or obstacle_to_workers(facts):
+        return False
+    # The order in which a directory lists, and what a call can do, depend on the filesystem.
+    if os.stat(order.job.state).st_dev != os.stat(at.scratch).st_dev:
+        return False
+    timeout_s = order.job.world_timeout_s(order.recording.outcome.seconds)
+    trial = at.footprint(order.subject.initial, b"", order.subject.launch, timeout_s)
+    return not (trial.outcome.timed_out or trial.ports or trial.changed)
 
-    @cached_property
-    def _operation_runs_in_workers(self) -> bool:
-        if self._scheduler or self.recorder.outside_changes:
-            return False
-        # The order in which a directory lists, and what a call can do, depend on the filesystem.
-        if os.stat(self._run.state).st_dev != os.stat(self._run.custody.scratch).st_dev:
-            return False
-        if self._obstacle_to_workers or operation_habits(self.order).obstacle("", False):
-            return False
-        assert self._pool is not None
-        try:
-            return all(self._pool.on_each(Live(None)))
-        except Refused as refused:
-            if is_orphaned(refused):
-                raise
-            return False
 
-    def _open_pool(self) -> str | None:
-        from sideeye.workers.pool import open_pool
+def _trace_commands(order: Order, recorder: Recorder) -> Habits:
+    """On the healthy worlds and on a sample of crashed ones, where recovery code runs."""
+    habits, panel = Habits(), order.panel
+    points = [1, *_varied_points(order, recorder.fixed_names), order.recording.end]
+    worlds = {order.key(world): world for world in map(order.at, points)}
+    for done, world in enumerate(worlds.values()):
+        order.job.progress("tracing the check", done, len(worlds))
+        for launch in panel.launches:
+            first = recorder.at.footprint(world.tree, world.output, launch, panel.timeout_s)
+            habits.named |= first.named | first.changed
+            habits.untraceable |= first.outcome.timed_out
+            habits.ports |= first.ports
+            # A name that comes up twice is fixed; one from mktemp does not.
+            if first.changed - habits.fixed_writes:
+                again = recorder.at.footprint(world.tree, world.output, launch, panel.timeout_s)
+                habits.fixed_writes |= first.changed & again.changed
+    return habits
 
-        run = self._run
-        pool = self._stack.enter_context(
-            open_pool(
-                LocalTask(self.order),
-                jobs=self._jobs,
-                state=run.state,
-                scratch=run.custody.scratch,
-                limits=run.limits,
-                private_network=run.plan.define.private_network,
-            )
-        )
-        if self._failed_control(pool):
-            self._stack.close()
-            return f"{run.commands.name} answers differently inside a private mount namespace"
-        self._pool = pool
-        return None
 
-    def _open_cluster(self, address: str) -> Pool[Any, Any]:
-        from sideeye.formats.recording import SavedRecordings, write_recordings
-        from sideeye.workers.cluster import open_cluster
-
-        run, blob = self._run, io.BytesIO()
-        saved = SavedRecordings(define=run.plan.define, orders=(self.order.recording,), facts={})
-        write_recordings(blob, saved)
-        pool = self._stack.enter_context(
-            open_cluster(
-                address,
-                RemoteTaskMaker(run.state, self.order.timeout_s, run.limits),
-                blob.getvalue(),
-                state=run.state,
-                limits=run.limits,
-                private_network=run.plan.define.private_network,
-                agree=Answers.agree_with,
-            )
-        )
-        if failure := self._failed_control(pool):
-            raise refuse(
-                Reason.ENVIRONMENT,
-                f"on a worker of the cluster a control came out differently: {failure}",
-                "install the check, the view and their programs at the same paths on every worker",
-            )
-        return pool
-
-    def _failed_control(self, pool: Pool[Any, Any]) -> str | None:
-        order = self.order
-        if not self._run.commands.launches:
-            return None
-        expected: dict[Question, Answers] = {
-            Healthy(False): order.judges.old,
-            Healthy(True): order.judges.new,
-        }
-        for corruption in dict.fromkeys(order.corruptions):
-            expected[corruption] = LocalTask(order).asker(self._run.worker, corruption)
-        for question, here in expected.items():
-            for there in pool.on_each(question):
-                for role, answer in there.given.items():
-                    if answer.gist != here.given[role].gist:
-                        return f"the {role} {ending_with_words(answer)}"
-        return None
+def _varied_points(order: Order, fixed_names: set[bytes]) -> Sequence[int]:
+    """Points after as many different calls as possible, then others from all over the run."""
+    first: dict[tuple[OpKind, bytes], int] = {}
+    for point, op in enumerate(order.recording.ops, 2):
+        if op.effects and not op.errno:
+            name = op.path.rpartition(b"/")[2]
+            first.setdefault((op.kind, name if name in fixed_names else b""), point)
+    points = spread(list(first.values()), _CRASHED_WORLDS_TRACED)
+    rest = spread(range(2, order.recording.end), min(3, _CRASHED_WORLDS_TRACED - len(points)))
+    return sorted({*points, *rest})

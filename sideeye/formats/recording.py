@@ -30,6 +30,7 @@ from sideeye.formats.documents import (
 )
 from sideeye.formats.ops import StoredOps, read_ops, stored_ops
 from sideeye.formats.trees import TreeReader, by_path, stored_tree
+from sideeye.model.caveat import Blind, Caveat
 from sideeye.model.command import Outcome
 from sideeye.model.define import AnyPath, Define
 from sideeye.model.op import Op
@@ -121,9 +122,20 @@ def _head(saved: SavedRecordings) -> _Head:
 
 
 def _run(order: Recording) -> _Run:
-    fields = {name: getattr(order, name) for name in _Run.__struct_fields__}
-    fields["outside_changes"] = tuple(sorted(order.outside_changes))
-    return _Run(**fields)
+    fields: dict[str, Any] = asdict(order) | {
+        "outside_changes": tuple(sorted(order.outside_changes)),
+        "not_tested": tuple(map(str, order.not_tested)),
+    }
+    return _Run(**{name: fields[name] for name in _Run.__struct_fields__})
+
+
+def _caveat(sentence: str) -> Caveat:
+    for kind in Blind:
+        before, _, after = kind.value.partition("{}")
+        caveat = Caveat(kind, sentence.removeprefix(before).removesuffix(after))
+        if kind is not Blind.OTHER and str(caveat) == sentence:
+            return caveat
+    return Caveat(Blind.OTHER, sentence)
 
 
 def _read(archive: Archive) -> SavedRecordings:
@@ -175,4 +187,5 @@ def _recording(run: _Run, initial: Tree, ops: tuple[Op, ...]) -> Recording:
         except KeyError as error:
             raise Damaged(f"op {point} names a file that does not exist") from error
     fields: dict[str, Any] = asdict(run) | {"outside_changes": frozenset(run.outside_changes)}
+    fields["not_tested"] = tuple(map(_caveat, run.not_tested))
     return Recording(initial=initial, ops=ops, final=final, **fields)

@@ -1,21 +1,27 @@
-"""Ask the view and the check about a world."""
+"""What is kept of a command that was run on a world, and how to say it."""
 
 from __future__ import annotations
 
 import signal
+from collections.abc import Mapping
 from itertools import zip_longest
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from msgspec import Struct
 
 from sideeye.model.command import Launch, Outcome
+from sideeye.model.refusal import Reason, Refusal
 from sideeye.model.text import last_words, shown
 from sideeye.model.tree import Tree
-
-if TYPE_CHECKING:
-    from sideeye.workers.worker import Worker
+from sideeye.model.violation import Rule, Violation
 
 _VIEW_BYTES_KEPT = 4096
+
+
+class Runs(Protocol):
+    """As much of the engine's Workspace as a judge needs."""
+
+    def run(self, tree: Tree, output: bytes, launch: Launch, timeout_s: float) -> Outcome: ...
 
 
 class Answer(Struct, frozen=True, gc=False):
@@ -43,12 +49,8 @@ class Answer(Struct, frozen=True, gc=False):
 
 
 class Answers(Struct, frozen=True, gc=False):
-    view: Answer | None = None
-    check: Answer | None = None
-
-    @property
-    def given(self) -> dict[str, Answer]:
-        return {role: a for role, a in (("view", self.view), ("check", self.check)) if a}
+    given: Mapping[str, Answer]
+    """By the role of the judge."""
 
     @property
     def timed_out(self) -> bool:
@@ -58,42 +60,26 @@ class Answers(Struct, frozen=True, gc=False):
         return [a.gist for a in self.given.values()] == [a.gist for a in other.given.values()]
 
 
-class Commands(Struct, frozen=True):
-    """The declared view and check."""
-
-    view: Launch | None
-    check: Launch | None
-
-    @property
-    def launches(self) -> list[Launch]:
-        return [launch for launch in (self.view, self.check) if launch]
-
-    @property
-    def name(self) -> str:
-        return " and ".join(f"the {launch.role}" for launch in self.launches)
-
-    def ask(self, worker: Worker, tree: Tree, output: bytes, timeout_s: float) -> Answers:
-        return Answers(
-            *(
-                ask(launch, worker, tree, output, timeout_s) if launch else None
-                for launch in (self.view, self.check)
-            )
-        )
+NO_ANSWERS = Answers({})
 
 
-def ask(launch: Launch, worker: Worker, tree: Tree, output: bytes, timeout_s: float) -> Answer:
-    outcome = worker.judge(tree, output, launch, timeout_s=timeout_s)
-    is_view = launch.role == "view"
+def answer_of(outcome: Outcome, *, keep_stdout: bool) -> Answer:
     return Answer(
         exit_code=outcome.exit_code,
         signal=outcome.signal,
         timed_out=outcome.timed_out,
-        digest=outcome.stdout_digest if is_view else b"",
-        printed=outcome.stdout[:_VIEW_BYTES_KEPT] if is_view else b"",
+        digest=outcome.stdout_digest if keep_stdout else b"",
+        printed=outcome.stdout[:_VIEW_BYTES_KEPT] if keep_stdout else b"",
         last_words=words_of(outcome),
         capped=outcome.output_capped,
         seconds=outcome.seconds,
     )
+
+
+def rejection(rule: Rule, role: str, answer: Answer) -> Violation:
+    said = answer.last_words.rpartition("\n")[2][:200]
+    observed = f"the {role} {ending(answer)}" + (f": {said}" if said else "")
+    return Violation(rule, None, observed, answer.last_words)
 
 
 def words_of(outcome: Outcome) -> str:
@@ -125,3 +111,18 @@ def difference(one: Answer, other: Answer, when: str, other_when: str) -> str:
             ]
             return f"{when}: {quoted[0]}; {other_when}: {quoted[1]}"
     return f"{when} and {other_when}, it differs after the first {len(one.printed):,} bytes"
+
+
+def not_repeated(role: str, first: Answer, second: Answer) -> Refusal | None:
+    """For two answers on one healthy world."""
+    if second.gist == first.gist:
+        return None
+    then = f"the second time it {ending(second)}"
+    if second.succeeded:
+        then = difference(first, second, "first", "then")
+    return Refusal(
+        Reason.VIEW_NOT_REPEATABLE if role == "view" else Reason.CHECKER_NOT_REPEATABLE,
+        f"the {role} gave two different answers on one world ({then})",
+        "make it depend on the state's names and bytes alone: no clock, pids, inode numbers, "
+        "ctimes or unsorted lists",
+    )

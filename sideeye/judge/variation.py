@@ -8,7 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from sideeye.judge.answers import Answers
-from sideeye.judge.judges import Judgement
+from sideeye.judge.commands.check import Check
+from sideeye.judge.commands.view import View
+from sideeye.judge.panel import Judgement
 from sideeye.model.refusal import Reason, Refusal
 from sideeye.model.text import shown
 from sideeye.model.tree import Tree
@@ -38,7 +40,7 @@ def believed(judgement: Judgement, own: Ending, others: Sequence[Ending]) -> Jud
     kept = tuple(v for v in judgement.violations if not _varies(v, own, others))
     if len(kept) == len(judgement.violations):
         return judgement
-    check = judgement.answers.check
+    check = judgement.answers.given.get(Check.role)
     if kept or (check is not None and check.succeeded):
         return replace(judgement, violations=kept)
     path = judgement.violations[0].path
@@ -54,8 +56,8 @@ def believed(judgement: Judgement, own: Ending, others: Sequence[Ending]) -> Jud
 
 def _varies(violation: Violation, own: Ending, others: Sequence[Ending]) -> bool:
     if violation.path is None:
-        views = {e.answers.view.digest for e in (own, *others) if e.answers and e.answers.view}
-        return violation.unknown_value and len(views) > 1
+        views = (e.answers.given.get(View.role) for e in (own, *others) if e.answers)
+        return violation.unknown_value and len({view.digest for view in views if view}) > 1
     mine = own.tree.at(violation.path)
     for other in others:
         theirs = other.tree.at(violation.path)

@@ -35,7 +35,23 @@ class OpKind(str, Enum):
     """What changed through shared mappings since the previous call."""
 
 
-LEGACY_KINDS = frozenset(list(OpKind)[:10])
+LEGACY_KINDS = frozenset(
+    map(
+        OpKind,
+        (
+            "open",
+            "write",
+            "rename",
+            "unlink",
+            "rmdir",
+            "fsync",
+            "truncate",
+            "mkdir",
+            "link",
+            "symlink",
+        ),
+    )
+)
 """The ops that case versions 1 to 6 count."""
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
+from sideeye.model.caveat import Blind, Caveat
 from sideeye.model.command import Outcome
 from sideeye.model.op import Op
 from sideeye.model.tree import Tree
@@ -35,7 +36,7 @@ class Recording(Struct, frozen=True, kw_only=True):
     """Why the kernel witness cannot vouch for this run, if it cannot."""
     outside_changes: frozenset[bytes] = frozenset()
     """Absolute paths outside the state that the operation created, changed or removed."""
-    not_tested: tuple[str, ...] = ()
+    not_tested: tuple[Caveat, ...] = ()
     children_created: int = 0
     threads_created: int = 0
     image_changes: int = 0
@@ -45,6 +46,9 @@ class Recording(Struct, frozen=True, kw_only=True):
     def end(self) -> int:
         """The point after the last op. Point k, from 1, lies just before op k."""
         return len(self.ops) + 1
+
+    def admits(self, kind: Blind) -> bool:
+        return any(caveat.kind is kind for caveat in self.not_tested)
 
     def output_size_at(self, point: int) -> int:
         return self.ops[point - 1].output_size if point < self.end else len(self.outcome.stdout)

@@ -51,7 +51,15 @@ class Reason(str, Enum):
         return self in _SETUP_ERRORS
 
 
-_SETUP_ERRORS = frozenset(list(Reason)[:5])
+_SETUP_ERRORS = frozenset(
+    {
+        Reason.DEFINE_INVALID,
+        Reason.SETUP_FAILED,
+        Reason.ENVIRONMENT,
+        Reason.PLATFORM_UNSUPPORTED,
+        Reason.INTERNAL,
+    }
+)
 
 
 class Refusal(Struct, frozen=True):

@@ -14,6 +14,7 @@ from sideeye.model.refusal import Reason, Refusal
 from sideeye.model.timeline import Timeline
 
 CONTRACT_VERSION = 100
+WayName = Literal["model", "parallel", "serial", "live", "cluster"]
 
 
 class Verdict(str, Enum):
@@ -24,7 +25,10 @@ class Verdict(str, Enum):
 
     @property
     def exit_code(self) -> int:
-        return list(Verdict).index(self)
+        return _EXIT_CODES[self]
+
+
+_EXIT_CODES = {Verdict.PASS: 0, Verdict.FAIL: 1, Verdict.UNKNOWN: 2, Verdict.SETUP_ERROR: 3}
 
 
 def merged_verdict(verdicts: Iterable[Verdict]) -> Verdict:
@@ -117,7 +121,7 @@ class Report(Observed, frozen=True, kw_only=True):
     recordings: int | None = None
     orders_explored: int | None = None
     coverage: tuple[Coverage, ...] = ()
-    way: Literal["model", "parallel", "serial", "live", "cluster"] | None = None
+    way: WayName | None = None
     """How worlds were judged; `model` means that no command had to run."""
     way_reason: str | None = None
     shard: Shard | None = None

@@ -54,6 +54,12 @@ class Plan(Struct, frozen=True, kw_only=True):
     def has_functions(self) -> bool:
         return any(callable(program) for program in self.programs.values())
 
+    def claim_size(self, output: bytes) -> int | None:
+        """How much had been printed once the marker was complete."""
+        if self.marker is None or self.marker not in output:
+            return None
+        return output.index(self.marker) + len(self.marker)
+
     def is_scratch(self, path: bytes) -> bool:
         return any(is_within(path, top) for top in self.scratch)
 

@@ -17,6 +17,9 @@ class Rule(str, Enum):
     CHECKER = "checker"
 
 
+COMMAND_RULES = (Rule.VIEW, Rule.CHECKER)
+
+
 class Violation(Struct, frozen=True):
     rule: Rule
     path: bytes | None
@@ -30,6 +33,10 @@ class Violation(Struct, frozen=True):
     be the program's own new value, with another timestamp in it."""
     still_old: bool = False
     """The view is sound, but shows the old state after a success claim."""
+
+    @property
+    def by_command(self) -> bool:
+        return self.rule in COMMAND_RULES
 
     @property
     def breaks_claim(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from sideeye.model.recording import Injection
+from sideeye.model.recording import Injection, Recording
 from sideeye.model.tree import Tree
 
 
@@ -44,3 +44,15 @@ class World(Struct, frozen=True, gc=False):
     """The operation had exited with its expected status."""
     narrow: bool = False
     """Real, but it needs unlucky timing."""
+    stdout: bytes = b""
+    """All that the run printed, shared among its worlds."""
+    claimed: bool = False
+    """The operation had claimed success."""
+    at_claim: Tree | None = None
+    """The tree at that moment, under a fault that can lose data."""
+    run: Recording | None = None
+    """The real run that left a live world."""
+
+    @property
+    def output(self) -> bytes:
+        return self.stdout[: self.output_size]

@@ -1,1 +1,4 @@
 """The pytest plugin."""
+
+CONFIG_SUFFIX = ".sideeye.toml"
+CASE_SUFFIX = ".sideeye.json"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from sideeye.pytest_plugin.hooks import CASE_SUFFIX, CONFIG_SUFFIX
+from sideeye.pytest_plugin import CASE_SUFFIX, CONFIG_SUFFIX
 
 if TYPE_CHECKING:
     from sideeye.pytest_plugin.explorer import Explorer

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from sideeye.pytest_plugin import CASE_SUFFIX, CONFIG_SUFFIX
+
 if TYPE_CHECKING:
     from sideeye.pytest_plugin.explorer import Explorer
-
-CONFIG_SUFFIX = ".sideeye.toml"
-CASE_SUFFIX = ".sideeye.json"
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from sideeye.model.caveat import Caveat
 from sideeye.model.recording import Recording
 from sideeye.model.refusal import Reason, Refusal, Refused
 from sideeye.model.text import listed
@@ -19,10 +20,10 @@ class Unaccounted(Refused):
         self.paths = list(paths)
 
 
-def unaccounted(paths: Iterable[bytes], not_tested: Iterable[str] = ()) -> Unaccounted:
-    """`not_tested` is the recording's, which may point to the cause."""
+def unaccounted(paths: Iterable[bytes], caveats: Iterable[Caveat] = ()) -> Unaccounted:
+    """The recording's `caveats` may point to the cause."""
     paths = sorted(set(paths))
-    cause, next_step = suspect(not_tested)
+    cause, next_step = suspect(caveats)
     message = f"{listed(paths)} changed in a way that no recorded call explains{cause}"
     return Unaccounted(Refusal(Reason.STATE_CHANGED_UNACCOUNTED, message, next_step), paths)
 

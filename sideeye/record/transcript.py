@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
+from sideeye.model.caveat import Blind, Caveat
 from sideeye.model.command import Launch
 from sideeye.model.content import Source
 from sideeye.model.effects import Create, Effect
@@ -49,7 +50,7 @@ class Transcript:
         self.refusal: Refused | None = None
         self.ended: Ended | None = None
         self.unverified: str | None = None
-        self.not_tested: dict[str, None] = {}
+        self.not_tested: dict[Caveat, None] = {}
         self.has_hidden_process = False
         self._output_bytes = output_bytes
         self._translator = Translator(data, began_ns)
@@ -106,7 +107,7 @@ class Transcript:
         elif call.kind in _TWO_PATHS:
             new_path = namespace.path(call.new_directory, call.new_name, call.new_inode)
         elif call.kind is OpKind.STORE:
-            self.not_tested[notes.STORES] = None
+            self.not_tested[Caveat(Blind.STORES)] = None
         # Many ops have the same few values, and one object for each saves memory.
         share = self._shared.setdefault
         op = Op(
@@ -151,8 +152,8 @@ class Transcript:
 
     def _take_note(self, note: journal.Note) -> None:
         argv = self.processes.argv.get(note.pid) or (b"a process",)
-        if text := notes.not_tested(note, shown(os.path.basename(argv[0]))):
-            self.not_tested[text] = None
+        if caveat := notes.caveat(note, shown(os.path.basename(argv[0]))):
+            self.not_tested[caveat] = None
         self.unverified = self.unverified or notes.unverified(note)
         self.has_hidden_process |= note.topic is journal.Topic.HIDDEN
 

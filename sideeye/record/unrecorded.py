@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 from sideeye.model.command import Launch, Outcome
 from sideeye.model.content import BytesSource
@@ -11,15 +11,15 @@ from sideeye.model.tree import Tree
 from sideeye.native.journal import Changing, Waiting
 from sideeye.native.supervisor import Instructions, open_memory_file
 from sideeye.process.program import unstartable
+from sideeye.record.outside import OutsideWorld
 from sideeye.record.session import Session
 from sideeye.record.transcript import Handlers, Transcript
 
-if TYPE_CHECKING:
-    from sideeye.record.guard import OnChange
-
 
 def trace_unrecorded(
-    launch: Launch, instructions: Instructions, on_change: OnChange | None = None
+    launch: Launch,
+    instructions: Instructions,
+    on_change: Callable[[Changing, OutsideWorld], None] | None = None,
 ) -> tuple[Outcome, Transcript]:
     """The instructions name no inodes, so no call is an op."""
     transcript = Transcript(launch, Tree.from_files({}), BytesSource(b""), output_bytes=0)

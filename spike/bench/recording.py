@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from sideeye import Define, Options
-from sideeye.engine.run import Notes, running
+from sideeye.engine.pipeline import holding
+from sideeye.engine.results import Results
 from sideeye.record.tracer import record
 from spike.bench import workloads
 from spike.bench.measure import Bench, Cost, Figure, best_of
@@ -39,12 +40,13 @@ def recording(bench: Bench) -> Iterator[Figure]:
 def _ours(bench: Bench, workload: Workload) -> Cost:
     """Until the ops and the final tree are in memory; strace's text is left unread."""
     define = Define(state=bench.state, cwd=bench.directory, operation=workload(bench))
-    with running(define, Options(project=bench.directory), Notes()) as run:
-        initial, launch = run.custody.found, run.launch("operation")
-        run.site.show(initial, stable_order=True)
+    with holding(define, Options(project=bench.directory), Results()) as (job, at):
+        # Not through the workspace, whose rebuild and accounting strace has no match for.
+        place = (job.launch("operation"), at._site, at.found, at._store)
+        at._site.show(at.found, stable_order=True)
         os.sync()
         started = time.perf_counter()
-        made = record(launch, run.site, initial, run.store, timeout_s=600, limits=run.limits)
+        made = record(*place, timeout_s=600, limits=job.options.limits)
         seconds = time.perf_counter() - started
     assert made.outcome.succeeded
     return Cost(seconds, 0, 0)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from sideeye.diagnose.calls import describe_call
 from sideeye.diagnose.diagnosis import Diagnoser
 from sideeye.faults.power_loss.exploration import PowerLoss
-from sideeye.judge.file_rules import FileRules
+from sideeye.judge.files.rules import FileRules
 from sideeye.model.op import OpKind
 from sideeye.model.tree import Kind, Tree
 from sideeye.model.violation import Rule, Violation
@@ -28,7 +28,6 @@ def diagnose(script, violation, point=None, *, lost=(), claimed=False, expected=
     return Diagnoser(script.recording(), **options).diagnose(
         world,
         [violation],
-        fault="disk-full" if expected else "power-loss" if lost else "crash",
         claimed=claimed,
         lost=[LostCall(number) for number in lost],
         expected_final=expected,
@@ -219,9 +218,9 @@ def test_an_answer_does_not_read_the_ops_again():
         script.write("f", b"x")
     world = script.world(1000)
     diagnoser = Diagnoser(replace(script.recording(), ops=Counting(script.ops)))
-    diagnoser.diagnose(world, [CHECK], fault="crash", claimed=False)
+    diagnoser.diagnose(world, [CHECK], claimed=False)
     Counting.reads = 0
-    assert diagnoser.diagnose(world, [CHECK], fault="crash", claimed=False)
+    assert diagnoser.diagnose(world, [CHECK], claimed=False)
     assert Counting.reads < 10
 
 
@@ -291,5 +290,5 @@ def test_no_diagnosis_names_a_mistake_that_the_program_does_not_make(steps):
     for world in power_loss.worlds(60):
         lost = power_loss.lost_calls(world.id)
         violations = rules.violations(world.tree, claimed=False, at_claim=None) or [CHECK]
-        found = diagnoser.diagnose(world, violations, fault="power-loss", claimed=False, lost=lost)
+        found = diagnoser.diagnose(world, violations, claimed=False, lost=lost)
         assert found is None or needs.get(found.name, set()) & made, found

@@ -2,12 +2,11 @@
 
 import pytest
 
-from sideeye.engine.live import run_live
-from sideeye.engine.order import Order, initial_controls
-from sideeye.engine.recorder import record_once
-from sideeye.engine.run import Notes, running
+from sideeye.engine.order import Order
+from sideeye.engine.pipeline import holding
+from sideeye.engine.results import Results
 from sideeye.engine.setup import set_up
-from sideeye.model.world import WorldId
+from sideeye.engine.workspace import Kill
 from tests.support.random_calls import build_interpreter, populate, random_program
 
 
@@ -20,13 +19,13 @@ def interpreter(tmp_path_factory):
 def test_derived_and_live_worlds_are_equal_at_every_crash_point(project, interpreter, seed):
     populate(project.directory)
     program = random_program(interpreter, project.directory, seed=seed, steps=45)
-    with running(*project.split(program, setup=None), Notes()) as run:
-        set_up(run)
-        order = Order(run, 1, record_once(run), initial_controls(run))
+    results = Results()
+    with holding(*project.split(program, setup=None), results) as (job, at):
+        subject = set_up(job, at, results)
+        order = Order(job, subject, 1, at.record(subject, 60), job.panel())
         assert len(order.recording.ops) > 15
         for point in range(1, order.recording.end):
-            derived = order.world(WorldId(point))
-            live = run_live(order, derived.id, None)
+            derived, live = order.at(point), at.record(subject, 60, Kill(point))
             assert live.killed_before is not None
-            assert run.site.differences(derived.tree) == [], f"at crash point {point}"
-            assert live.outcome.stdout == order.output(derived), f"at crash point {point}"
+            assert at._site.differences(derived.tree) == [], f"at crash point {point}"
+            assert live.outcome.stdout == derived.output, f"at crash point {point}"

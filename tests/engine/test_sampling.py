@@ -1,9 +1,9 @@
 import pytest
 
 import sideeye
+from sideeye.engine.budget import coarse_to_fine, spread
 from sideeye.engine.merge import merge
-from sideeye.engine.recordings import record_to_file
-from sideeye.engine.sample import coarse_to_fine, spread
+from sideeye.engine.shards import record_to_file
 from tests.engine.project import BY_RENAME, OLD_OR_NEW, appends, outcome
 
 LATE_BUG = f"{appends(40)}; {{ seq 40; }} | while read n; do echo $n; done > g"

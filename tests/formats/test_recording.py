@@ -9,6 +9,7 @@ from sideeye.formats.output import reserve_output
 from sideeye.formats.recording import SavedRecordings, open_recordings, write_recordings
 from sideeye.formats.saved import open_saved
 from sideeye.model import effects
+from sideeye.model.caveat import Blind, Caveat
 from sideeye.model.command import Outcome
 from sideeye.model.content import BytesSource, Content
 from sideeye.model.define import Define
@@ -83,7 +84,7 @@ def recording(effects):
         outcome=Outcome(exit_code=0, stdout=b"saved\xff", stdout_digest=b"d", leftovers=("x",)),
         unverified="no inotify",
         outside_changes=frozenset([b"/var/log/\xff", b"/b"]),
-        not_tested=("stores",),
+        not_tested=(Caveat(Blind.OTHER, "stores"), Caveat(Blind.RING, "db"), Caveat(Blind.STORES)),
         children_created=1,
         threads_created=2,
         image_changes=3,

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 import sideeye
 from sideeye.engine.preflight import preflight
-from sideeye.engine.recordings import record_to_file, saved_define
+from sideeye.engine.shards import record_to_file, saved_define
 from sideeye.formats.config import read_config
 from sideeye.formats.report import dump, load
 from sideeye.model.options import Options

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from sideeye.judge.file_rules import FileRules
+from sideeye.judge.files.rules import FileRules
 from sideeye.model.content import Content
 from sideeye.model.tree import ROOT, Inode, Kind, Tree
 from sideeye.model.world_key import WorldKeys

@@ -42,7 +42,7 @@ def test_a_write_through_io_uring(bench, unseen, way):
     assert "--deny io_uring" in error.refusal.next_step
 
     assert "write f" in summary(bench.record([unseen, way, "state/f"], deny=["io_uring"]))
-    assert "io_uring" in bench.record([unseen, way, "elsewhere"]).not_tested[0]
+    assert "io_uring" in str(bench.record([unseen, way, "elsewhere"]).not_tested[0])
 
 
 def meanwhile(action):

@@ -44,7 +44,7 @@ def test_a_store_keeps_its_place_among_the_output(bench, marker_first):
     recording = bench.record(operation)
     assert summary(recording) == ["open f", "store f"]
     assert recording.ops[1].output_size == (6 if marker_first else 0)
-    assert any("shared mapping" in text for text in recording.not_tested)
+    assert any("shared mapping" in text for text in map(str, recording.not_tested))
 
     killed = bench.trace(operation, kill_before=2)
     assert (bench.state / "f").read_bytes() == b"old"
@@ -74,8 +74,8 @@ def test_a_large_mapping_that_is_little_used_keeps_every_store_in_its_place(benc
     recording = bench.record(storing_and_logging(100, uses_all=False))
     assert summary(recording)[2:202] == ["store f", "write log"] * 100
     assert summary(recording)[-2:] == ["fsync log", "store f"]
-    assert any("if its page is dropped" in text for text in recording.not_tested)
-    assert not any("placed late" in text for text in recording.not_tested)
+    assert any("if its page is dropped" in text for text in map(str, recording.not_tested))
+    assert not any("placed late" in text for text in map(str, recording.not_tested))
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_a_large_mapping_in_full_use_is_compared_less_often(bench, mebibytes, ro
     recording = bench.record(operation)
     assert summary(recording)[2:5] == ["store f", "write log", "store f"]
     assert summary(recording)[-7:-2] == ["write log", "write log", *last_calls, "fsync log"]
-    assert any("placed late" in text for text in recording.not_tested)
+    assert any("placed late" in text for text in map(str, recording.not_tested))
 
     # A real kill shows the stores that were placed late, and so can contradict a false FAIL.
     bench.trace(operation, kill_before=len(recording.ops) - 5)

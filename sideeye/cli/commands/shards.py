@@ -41,7 +41,7 @@ def record(**values: Any) -> int:
     source, path = only_source(values), values["output"]
 
     def run(options: Options) -> Preflight | Report:
-        from sideeye.engine.recordings import record_to_file
+        from sideeye.engine.shards import record_to_file
         from sideeye.formats.output import reserve_output
 
         reserve_output(path, "recording")

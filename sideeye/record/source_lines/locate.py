@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from itertools import islice
 from tempfile import TemporaryDirectory
@@ -14,18 +14,14 @@ from msgspec.structs import replace
 from sideeye.model.command import Launch
 from sideeye.model.finding import CallSite, Frame
 from sideeye.model.op import Op, OpKind
-from sideeye.model.options import Limits
+from sideeye.model.recording import Recording
 from sideeye.model.refusal import Refused
 from sideeye.model.text import decoded, pasteable, shown
-from sideeye.model.tree import Tree
 from sideeye.process.orphan import is_orphaned
-from sideeye.record.outside import OnArrival
 from sideeye.record.source_lines.native import native_frames
 from sideeye.record.source_lines.python import Tracebacks
 from sideeye.record.source_lines.snapshot import EXTENSION_MODULE, Snapshot, take_snapshot
-from sideeye.record.tracer import record
-from sideeye.state.site.site import Site
-from sideeye.state.store.store import Store
+from sideeye.record.tracer import OnPause
 
 _SOURCE_BYTES_MAX = 16 << 20
 _TEXT_LENGTH_MAX = 200
@@ -33,19 +29,13 @@ _TEXT_LENGTH_MAX = 200
 
 def call_sites(
     launch: Launch,
-    site: Site,
-    initial: Tree,
-    store: Store,
-    *,
     points: Collection[int],
-    timeout_s: float,
-    limits: Limits,
-    deny: Collection[str] = (),
-    on_arrival: OnArrival | None = None,
+    scratch: str,
+    record: Callable[[Launch, OnPause], Recording],
 ) -> tuple[Sequence[tuple[OpKind, bytes]], dict[int, CallSite]]:
     """The ops that this run made, as (kind, path), and the sites by point.
 
-    Whatever goes wrong only leaves less to tell. The site has just shown `initial`.
+    `record` runs a launch, pausing at the points. Whatever goes wrong only leaves less to tell.
     """
     snapshots: dict[int, Snapshot] = {}
 
@@ -56,20 +46,9 @@ def call_sites(
                 snapshots[point] = take_snapshot(tid, registers)
 
     try:
-        with TemporaryDirectory(prefix="sites-", dir=store.directory) as scratch:
-            tracebacks = Tracebacks(scratch)
-            ops = record(
-                tracebacks.prepared(launch),
-                site,
-                initial,
-                store,
-                timeout_s=timeout_s,
-                limits=limits,
-                deny=deny,
-                on_arrival=on_arrival,
-                pause_at=points,
-                on_pause=on_pause,
-            ).ops
+        with TemporaryDirectory(prefix="sites-", dir=scratch) as directory:
+            tracebacks = Tracebacks(directory)
+            ops = record(tracebacks.prepared(launch), on_pause).ops
             python = {point: tracebacks.frames(point, launch.cwd) for point in points}
         in_python = {point for point in points if python[point]}
         compiled = {

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Sequence
 from enum import Enum
 from typing import NamedTuple
 
+from sideeye.model.caveat import Caveat
 from sideeye.model.effects import Close, Effect
 from sideeye.model.op import Op
 from sideeye.model.refusal import Refusal
@@ -77,7 +78,7 @@ class Ledger:
         self.incomplete: set[InodeId] = set()
         """Files whose content in `tree` lacks what is unseen."""
         self.output_size = 0
-        self.not_tested: dict[str, None] = {}
+        self.not_tested: dict[Caveat, None] = {}
         self._pending: list[Effect] = []
         self._claims: list[tuple[int, Claim]] = []
         self._last_id = initial.unused_id() - 1

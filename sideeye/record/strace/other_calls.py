@@ -70,8 +70,8 @@ def io_submit(step: Step) -> None:
 
 def io_uring_setup(step: Step) -> None:
     note = Note(Topic.RING, step.task.pid, 0)
-    if step.succeeded and (text := notes.not_tested(note, step.task.program)):
-        step.ledger.not_tested[text] = None
+    if step.succeeded and (caveat := notes.caveat(note, step.task.program)):
+        step.ledger.not_tested[caveat] = None
 
 
 def unknown(step: Step) -> None:

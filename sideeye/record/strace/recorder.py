@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
+from sideeye.model.caveat import Blind, Caveat
 from sideeye.model.command import Launch, Outcome
 from sideeye.model.op import Op, OpKind
 from sideeye.model.options import Deniable, Limits
@@ -53,11 +54,13 @@ def record_with_strace(
     deny: Collection[Deniable] = (),
     on_arrival: OnArrival | None = None,
     as_oracle: bool = False,
+    on_unexplained: Callable[[list[bytes]], object] | None = None,
 ) -> Recording:
     """As `tracer.record`.
 
     A run that timed out has no ops. With `as_oracle` no data is gathered. Only the kinds, paths
     and results of the ops mean anything then, and `unverified` says why not even those do, if so.
+    Such a run cannot be accounted for, so `on_unexplained` is told what else the witness saw.
     """
     try:
         with (
@@ -69,6 +72,8 @@ def record_with_strace(
             data = DataFile(None if as_oracle else data_file.fileno(), limits.recorded_bytes)
             trace = _Trace(launch, site, initial, data, limits, deny)
             trace.run(command, log, timeout_s, on_arrival)
+            if as_oracle and on_unexplained and (paths := trace.unexplained()):
+                on_unexplained(paths)
             if trace.recording.outcome.timed_out:
                 return replace(trace.recording, ops=(), final=initial)
             trace.require_whole(strace, as_oracle)
@@ -147,6 +152,9 @@ class _Trace:
                 "free some disk space or memory, and see that nothing kills strace",
             )
 
+    def unexplained(self) -> list[bytes]:
+        return list(self._testimony.unexplained(self._ledger.expected))
+
     def ops_only(self) -> Recording:
         gap = self._ledger.gaps.get(Gap.OPS)
         return replace(self.recording, unverified=None if gap is None else gap.message)
@@ -157,7 +165,7 @@ class _Trace:
             raise not_quiescent(task.who, path)
         self._require_no(Gap.OPS)
         self._require_no(Gap.DATA)
-        if paths := self._testimony.unexplained(self._ledger.expected):
+        if paths := self.unexplained():
             raise unaccounted(paths, self._ledger.not_tested)
         self._require_all_output()
         self._hindsight.fill_unseen(self._data)
@@ -173,7 +181,7 @@ class _Trace:
             ops=ops,
             final=final,
             unverified=self._testimony.unverified,
-            not_tested=(*self._ledger.not_tested, *_not_tested(ops)),
+            not_tested=(*self._ledger.not_tested, *_caveats(ops)),
         )
 
     def _require_no(self, gap: Gap) -> None:
@@ -225,6 +233,7 @@ def _without_strace(outcome: Outcome) -> Outcome:
     return replace(outcome, leftovers=tuple(traced_ones))
 
 
-def _not_tested(ops: tuple[Op, ...]) -> tuple[str, ...]:
+def _caveats(ops: tuple[Op, ...]) -> tuple[Caveat, ...]:
     makes_directories = any(op.kind is OpKind.MKDIR and not op.errno for op in ops)
-    return (_MTIMES, _NEW_DIRECTORIES) if makes_directories else (_MTIMES,)
+    texts = (_MTIMES, _NEW_DIRECTORIES) if makes_directories else (_MTIMES,)
+    return tuple(Caveat(Blind.OTHER, text) for text in texts)

@@ -9,6 +9,7 @@ import pytest
 from sideeye.model.options import Limits
 from sideeye.record.source_lines import libdw, unwind
 from sideeye.record.source_lines.locate import call_sites
+from sideeye.record.tracer import record
 from tests.record.bench import Bench
 from tests.support.compile import compile_c
 from tests.support.needs import need, need_program
@@ -55,9 +56,12 @@ def locate(bench, program, points=(1, 2), **env):
     initial = bench.site.scan()
     bench.site.show(initial, stable_order=True)
     launch = bench.launch(program, **env)
-    return call_sites(
-        launch, bench.site, initial, bench.store, points=points, timeout_s=120, limits=Limits()
-    )
+
+    def run(launch, on_pause):
+        place = (launch, bench.site, initial, bench.store)
+        return record(*place, timeout_s=120, limits=Limits(), pause_at=points, on_pause=on_pause)
+
+    return call_sites(launch, points, bench.store.directory, run)
 
 
 def written(bench, name, text):

@@ -26,7 +26,7 @@ def test_a_write_through_io_uring_is_unaccounted(bench, unseen, way):
     assert "--deny io_uring" in refusal.next_step
 
     assert ("write", b"f") in calls(bench.accounted([unseen, way, "state/f"], deny=["io_uring"]))
-    assert "io_uring" in bench.accounted([unseen, way, "elsewhere"]).not_tested[0]
+    assert "io_uring" in str(bench.accounted([unseen, way, "elsewhere"]).not_tested[0])
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,31 @@ from collections.abc import Hashable, Sequence
 
 from msgspec import Struct
 
-from sideeye.engine.live import Judged
-from sideeye.engine.order import Order
+from sideeye.judge.panel import Judgement
 from sideeye.model.define import Fault
+from sideeye.model.recording import Recording
 from sideeye.model.violation import Rule, Violation
+from sideeye.model.world import World, WorldId
 
 _DAMAGE_RULES = (Rule.MISSING, Rule.HYBRID, Rule.REWRITTEN)
 _FILES_THAT_MAKE_A_PATTERN = 4
+
+
+class Judged(Struct, frozen=True):
+    id: WorldId
+    judgement: Judgement
+    narrow: bool = False
+    world: World | None = None
+    """A live one, which cannot be derived again. It never leaves its process."""
+    fault_hidden: bool = False
+    """The operation exited as if all were well, over the old state, and nothing claims success."""
+
+
+class Cause(Struct, frozen=True):
+    """What makes two findings the same one."""
+
+    fault: Fault
+    subject: Hashable
 
 
 class Group(Struct):
@@ -31,17 +49,14 @@ def subject_of(violation: Violation) -> Hashable:
     return violation.rule, violation.still_old, path
 
 
-def grouped(
-    order: Order, fault: Fault, failing: Sequence[Judged], fixed: set[bytes]
-) -> list[Group]:
-    groups = _by_window(order, failing, fixed) if fault == "crash" else _by_harm(failing)
-    return _folded(order, groups)
+def cause_of(fault: Fault, group: Group) -> Cause:
+    return Cause(fault, subject_of(group.lead))
 
 
-def _folded(order: Order, groups: list[Group]) -> list[Group]:
+def folded(recording: Recording, groups: list[Group]) -> list[Group]:
     """Many files that one program damages with the same calls show one mistake, made in a loop."""
     calls: dict[bytes, dict[Hashable, None]] = {}
-    for op in order.recording.ops if len(groups) >= _FILES_THAT_MAKE_A_PATTERN else ():
+    for op in recording.ops if len(groups) >= _FILES_THAT_MAKE_A_PATTERN else ():
         for path in op.paths:
             calls.setdefault(path, {})[op.kind, op.argv[:1]] = None
     alike: dict[Hashable, list[Group]] = {}
@@ -56,7 +71,7 @@ def _folded(order: Order, groups: list[Group]) -> list[Group]:
     return [group for group in groups if group.members]
 
 
-def _by_harm(failing: Sequence[Judged]) -> list[Group]:
+def by_harm(failing: Sequence[Judged]) -> list[Group]:
     groups: dict[Hashable, Group] = {}
     for judged in sorted(failing, key=lambda judged: judged.narrow):
         lead = judged.judgement.violations[0]
@@ -65,7 +80,7 @@ def _by_harm(failing: Sequence[Judged]) -> list[Group]:
     return sorted(groups.values(), key=lambda group: group.lead.breaks_claim)
 
 
-def _by_window(order: Order, failing: Sequence[Judged], fixed: set[bytes]) -> list[Group]:
+def by_window(recording: Recording, failing: Sequence[Judged], fixed: set[bytes]) -> list[Group]:
     """A world starts a window when it has a harm that the world before it did not have."""
     groups: dict[Hashable, Group] = {}
     open_windows: dict[Hashable, Group] = {}
@@ -79,7 +94,7 @@ def _by_window(order: Order, failing: Sequence[Judged], fixed: set[bytes]) -> li
         fresh = [v for subject, v in harms.items() if subject not in open_windows]
         if fresh:
             lead = fresh[-1]
-            key = subject_of(lead), _opening_call(order, point, fixed) if not by_path else None
+            key = subject_of(lead), _opening_call(recording, point, fixed) if not by_path else None
             group = groups.setdefault(key, Group(lead, []))
         else:
             group = open_windows[subject_of(violations[0])]
@@ -89,10 +104,10 @@ def _by_window(order: Order, failing: Sequence[Judged], fixed: set[bytes]) -> li
     return list(groups.values())
 
 
-def _opening_call(order: Order, point: int, fixed: set[bytes]) -> Hashable:
+def _opening_call(recording: Recording, point: int, fixed: set[bytes]) -> Hashable:
     """A check names no path, so its windows are told apart by the call that opens them."""
     if point == 1:
         return None
-    op = order.recording.ops[point - 2]
+    op = recording.ops[point - 2]
     name = op.paths[-1].rpartition(b"/")[2]
     return op.kind, name.translate(None, b"0123456789") if name in fixed else None

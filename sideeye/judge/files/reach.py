@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sideeye.judge.file_rules import FileRules
+from sideeye.judge.files.rules import FileRules
 from sideeye.model.op import OpKind
 from sideeye.model.recording import Recording
 from sideeye.model.refusal import Reason, refuse
@@ -60,8 +60,9 @@ def require_a_change(plan: Plan, recording: Recording) -> None:
 
 
 def require_something_to_fail(
-    plan: Plan, recording: Recording, rules: FileRules, claim_size: int | None
+    plan: Plan, recording: Recording, rules: FileRules, *, can_lose_data: bool
 ) -> None:
+    """`can_lose_data`: one of the faults can take back what the operation has finished."""
     reason = Reason.NOTHING_COULD_FAIL
     require_a_change(plan, recording)
     if "check" in plan.programs or "view" in plan.programs:
@@ -71,7 +72,7 @@ def require_something_to_fail(
         raise refuse(reason, message, "declare a check or a view, or remove builtin = false")
     if rules.moved or touched_paths(plan, recording, rules):
         return
-    if rules.changed and _claim_can_be_broken(plan, recording, claim_size):
+    if rules.changed and _claim_can_be_broken(plan, recording, can_lose_data):
         return
     changed = listed(rules.changed) if rules.changed else "scratch or temporary files"
     raise refuse(
@@ -83,7 +84,8 @@ def require_something_to_fail(
     )
 
 
-def _claim_can_be_broken(plan: Plan, recording: Recording, claim_size: int | None) -> bool:
-    if plan.faults != ("crash",):
+def _claim_can_be_broken(plan: Plan, recording: Recording, can_lose_data: bool) -> bool:
+    claim_size = plan.claim_size(recording.outcome.stdout)
+    if can_lose_data:
         return claim_size is not None or plan.define.durable
     return claim_size is not None and recording.ops[-1].output_size >= claim_size

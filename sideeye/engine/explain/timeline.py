@@ -6,38 +6,45 @@ from collections.abc import Iterable, Sequence
 
 from sideeye.diagnose.calls import describe_call
 from sideeye.diagnose.consequence import consequences
-from sideeye.engine.live import Judged
+from sideeye.engine.budget import spread
+from sideeye.engine.faults.catalogue import MODELS
+from sideeye.engine.faults.crash import Crash
 from sideeye.engine.order import Order
-from sideeye.engine.sample import spread
-from sideeye.engine.sweep import Sweep
-from sideeye.judge.answers import Answers
+from sideeye.engine.results import Sweep
+from sideeye.engine.workspace import Workspace
+from sideeye.judge.answers import NO_ANSWERS
+from sideeye.judge.panel import Judgement
 from sideeye.model.define import Fault
+from sideeye.model.refusal import Refusal
 from sideeye.model.text import decoded, pasteable
 from sideeye.model.timeline import Timeline, WorldDetail
-from sideeye.model.world import WorldId
+from sideeye.model.world import World
 
 _FAILING_WORLDS_MAX = 150
 _PASSING_WORLDS_MAX = 250
 _FILES_MAX = 12
 
 
-def timeline(order: Order, sweeps: Sequence[Sweep]) -> Timeline:
-    ops = order.recording.ops
+def timeline(order: Order, sweeps: Sequence[Sweep], at: Workspace) -> Timeline:
+    ops, sweeps = order.recording.ops, [sweep for sweep in sweeps if sweep.order == order.number]
     details, unjudged = [], set(range(1, order.recording.end))
     for sweep in sweeps:
         shown = {
-            j.id.point: j for j in reversed(sweep.failing) if j.scene or sweep.way.name != "live"
+            j.id.point: j for j in reversed(sweep.failing) if j.world or sweep.way.name != "live"
         }
-        for point in spread(sorted(shown), _FAILING_WORLDS_MAX):
-            details.append(_detail(order, sweep.fault, shown[point]))
-    crash = next((sweep for sweep in sweeps if sweep.fault == "crash"), None)
+        model = MODELS[sweep.fault](order)
+        for judged in map(shown.__getitem__, spread(sorted(shown), _FAILING_WORLDS_MAX)):
+            worlds = (judged.world,) if judged.world else model.worlds(judged.id, at)
+            assert not isinstance(worlds, Refusal)
+            details.append(_detail(order, sweep.fault, worlds[0], judged.judgement))
+    crash = next((sweep for sweep in sweeps if sweep.fault == Crash.name), None)
     if crash is not None:
         unjudged -= crash.passed_points | {judged.id.point for judged in crash.failing}
     if crash is not None and crash.way.name != "live":
         for point in [*spread(sorted(crash.passed_points), _PASSING_WORLDS_MAX), len(ops) + 1]:
-            world = order.world(WorldId(point))
-            answers = order.answers.get(order.key(world), Answers())
-            details.append(_detail(order, "crash", Judged(world.id, order.judge(world, answers))))
+            world = order.at(point)
+            answers = order.answers.get(order.key(world), NO_ANSWERS)
+            details.append(_detail(order, Crash.name, world, order.panel.judge(world, answers)))
     argvs = {op.pid: op.argv for op in ops}
     return Timeline(
         calls=tuple(describe_call(point, op) for point, op in enumerate(ops, 1)),
@@ -48,21 +55,20 @@ def timeline(order: Order, sweeps: Sequence[Sweep]) -> Timeline:
     )
 
 
-def _detail(order: Order, fault: Fault, judged: Judged) -> WorldDetail:
-    recording, violations = order.recording, judged.judgement.violations
-    world = judged.scene.world if judged.scene else order.world(judged.id)
+def _detail(order: Order, fault: Fault, world: World, judgement: Judgement) -> WorldDetail:
+    recording, violations = order.recording, judgement.violations
     consequence, _ = consequences(
         recording.initial,
         recording.final,
         world.tree,
-        is_scratch=order.plan.is_scratch,
+        is_scratch=order.job.plan.is_scratch,
         first=[v.path for v in violations if v.path is not None],
         most=_FILES_MAX,
     )
-    said = [answer.last_words for answer in judged.judgement.answers.given.values()]
+    said = [answer.last_words for answer in judgement.answers.given.values()]
     return WorldDetail(
         fault=fault,
-        point=judged.id.point,
+        point=world.id.point,
         observed=tuple(violation.observed for violation in violations),
         consequence=consequence,
         check_output="\n".join(filter(None, said)),

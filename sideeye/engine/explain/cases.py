@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import asdict, replace
 
-from sideeye.engine.confirm import Confirmed
-from sideeye.engine.findings import lost_calls
-from sideeye.engine.run import Run
+from sideeye.engine.job import Job
+from sideeye.engine.report import not_tested
+from sideeye.engine.results import Confirmed, Results
 from sideeye.model.case import Case, SavedStates
 from sideeye.model.evidence import ExhibitName
 from sideeye.model.finding import Finding
@@ -21,72 +21,76 @@ from sideeye.model.refusal import Reason, Refused
 from sideeye.model.text import decoded, pasteable
 
 
-def save(confirmed: Confirmed, finding: Finding, exhibit: ExhibitName = "earliest") -> Finding:
+def save(
+    confirmed: Confirmed,
+    finding: Finding,
+    work: str,
+    results: Results,
+    exhibit: ExhibitName = "earliest",
+) -> Finding:
     from sideeye.formats.saved import save_finding
 
-    run, recording, scene = confirmed.order.run, confirmed.order.recording, confirmed.scene
+    order, world = confirmed.model.order, confirmed.world
+    job, recording = order.job, order.recording
     states = SavedStates(
         initial=recording.initial,
         final=recording.final,
-        crashed=scene.world.tree,
-        output=scene.output,
+        crashed=world.tree,
+        output=world.output,
         final_output=recording.outcome.stdout,
         success_claimed=confirmed.judgement.claimed,
     )
     try:
         saved = save_finding(
-            run.custody.work,
+            work,
             _case(confirmed),
             finding,
             states,
             crash_points=len(recording.ops),
-            checker_configured=bool(run.commands.launches),
-            caveats=run.notes.not_tested,
-            replay=lambda path: replay_line(run, path),
+            checker_configured=bool(order.panel.launches),
+            caveats=not_tested(results),
+            replay=lambda path: replay_line(job, work, path),
             exhibit=exhibit,
         )
     except Refused as refused:
         if refused.refusal.reason is not Reason.ENVIRONMENT:
             raise
-        run.notes.warn(f"{refused.refusal.message}; {refused.refusal.next_step}")
+        results.warnings.append(f"{refused.refusal.message}; {refused.refusal.next_step}")
         return finding
     return replace(
         finding,
         case=decoded(saved.case),
         evidence=decoded(saved.evidence),
-        replay=replay_line(run, saved.case),
+        replay=replay_line(job, work, saved.case),
     )
 
 
-def replay_line(run: Run, case: str, *flags: str) -> str:
-    if run.plan.has_functions:
+def replay_line(job: Job, work: str, case: str, *flags: str) -> str:
+    if job.plan.has_functions:
         return "-"
-    return pasteable([*_own_command(), "replay", case, *flags, *_flags_needed(run)])
+    return pasteable([*_own_command(), "replay", case, *flags, *_flags_needed(job, work)])
 
 
 def _case(confirmed: Confirmed) -> Case:
-    run, ops = confirmed.order.run, confirmed.order.recording.ops
-    id = confirmed.scene.world.id
+    model, id = confirmed.model, confirmed.world.id
+    job, ops = model.order.job, model.order.recording.ops
     after, before = neighbours(ops, id.point)
-    return Case(
-        define=replace(run.plan.define, state=run.state),
-        has_functions=run.plan.has_functions,
-        fault=confirmed.fault,
+    case = Case(
+        define=replace(job.plan.define, state=job.state),
+        has_functions=job.plan.has_functions,
+        fault=model.name,
         point=id.point,
         ops_total=len(ops),
         prefix_hash=prefix_hash(ops[: id.point]),
         after_class=after.kind.value if after else START,
-        after_path=absolute(run.state, after),
+        after_path=absolute(job.state, after),
         before_class=before.kind.value if before else END,
-        before_path=absolute(run.state, before),
+        before_path=absolute(job.state, before),
         violation=confirmed.judgement.violations[0].rule.value,
         landmark=landmark(ops, id.point),
-        lost=lost_calls(confirmed),
-        injection=id.injection,
-        evicted=id.evicted,
-        deny=tuple(run.options.deny),
-        live=confirmed.is_live and confirmed.fault == "crash",
+        deny=tuple(job.options.deny),
     )
+    return model.in_case(case, confirmed.world)
 
 
 def _own_command() -> list[str]:
@@ -101,12 +105,12 @@ def _own_command() -> list[str]:
     return ["sideeye" if on_path and os.path.samefile(on_path, script) else script]
 
 
-def _flags_needed(run: Run) -> Iterator[str]:
-    options, defaults = run.options, asdict(Limits())
+def _flags_needed(job: Job, work: str) -> Iterator[str]:
+    options, defaults = job.options, asdict(Limits())
     if options.recorder != "ptrace":
         yield from ("--recorder", options.recorder)
     if options.work is not None:
-        yield from ("--work", run.custody.work)
+        yield from ("--work", work)
     for name, value in asdict(options.limits).items():
         if value != defaults[name]:
             yield from ("--limit", f"{name}={value}")
@@ -116,9 +120,9 @@ def _flags_needed(run: Run) -> Iterator[str]:
                 f"--{name.removesuffix('_s').replace('_', '-')}",
                 f"{seconds:f}".rstrip("0").rstrip("."),
             )
-    if run.started_empty:
+    if job.fresh_state:
         yield "--fresh-state"
-    recovery = [run.plan.programs.get(key) for key in ("recovery", "recovery_check")]
+    recovery = [job.plan.programs.get(key) for key in ("recovery", "recovery_check")]
     words = [program for program in recovery if isinstance(program, tuple)]
     if words and not any(" " in word for program in words for word in program):
         yield from ("--recovery", " ".join(words[0]), "--recovery-check", " ".join(words[1]))

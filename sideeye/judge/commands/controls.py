@@ -3,29 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import Struct
 
 from sideeye.judge.answers import (
     Answer,
-    Answers,
-    Commands,
-    ask,
-    difference,
     ending,
     ending_with_words,
 )
-from sideeye.judge.file_rules import changed_values
+from sideeye.judge.files.rules import changed_values
 from sideeye.model.command import Launch
 from sideeye.model.content import Content
 from sideeye.model.recording import Recording
-from sideeye.model.refusal import Reason, Refusal, Refused, refuse
+from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.tree import Kind, Tree
-
-if TYPE_CHECKING:
-    from sideeye.workers.worker import Worker
 
 _JUNK = {
     Kind.FILE: Content.of(b"\xfe\x01 junk written by a sideeye control \x00\xff\n"),
@@ -38,7 +30,7 @@ _REBUILT = (
 
 
 class Corruption(Struct, frozen=True):
-    """One of the corrupted states that a control may use."""
+    """One of the corrupted worlds that a control may use."""
 
     of_final: bool
     everything: bool
@@ -65,38 +57,20 @@ def corrupted(tree: Tree, paths: Iterable[bytes] | None = None) -> Tree:
     return tree
 
 
-def accept_initial(commands: Commands, worker: Worker, tree: Tree, timeout_s: float) -> Answers:
-    answers = commands.ask(worker, tree, b"", timeout_s)
-    _require_success(answers, "before", Reason.CHECKER_REJECTS_INITIAL_STATE)
-    _require_repeat(commands, answers, worker, tree, b"", timeout_s)
-    return answers
-
-
-def accept_final(
-    commands: Commands, worker: Worker, recording: Recording, timeout_s: float
-) -> Answers:
-    tree, output = recording.final, recording.outcome.stdout
-    answers = commands.ask(worker, tree, output, timeout_s)
-    _require_success(answers, "after", Reason.BASELINE_VIOLATES_INVARIANT)
-    _require_repeat(commands, answers, worker, tree, output, timeout_s)
-    return answers
-
-
 def reject_junk(
     launch: Launch,
-    worker: Worker,
     recording: Recording,
-    healthy: Iterable[Answers],
-    timeout_s: float,
+    ask: Callable[[Tree, bytes], Answer],
+    healthy: Iterable[Answer | None],
 ) -> Corruption:
-    """The corruption that the command rejects."""
-    known = {answers.view.digest for answers in healthy if answers.view}
+    """The corruption that the command rejects: it fails, or answers as on no healthy state."""
+    known = {answer.digest for answer in healthy if answer}
     last = None
     for corruption, (tree, output) in _corrupted_worlds(recording, _own_files(launch)):
-        last = ask(launch, worker, tree, output, timeout_s)
+        last = ask(tree, output)
         # With junk in everything, "command not found" may only mean that its own script is junk.
         ran = last.exit_code not in (_NOT_RUN_STATUSES if corruption.everything else (126,))
-        if ran and _rejects(last, known if launch.role == "view" else None):
+        if ran and _rejects(last, known):
             return corruption
     raise _not_falsified(launch.role, last)
 
@@ -118,10 +92,10 @@ def _corrupted_worlds(
                 yield corruption, world
 
 
-def _rejects(answer: Answer, known_views: set[bytes] | None) -> bool:
+def _rejects(answer: Answer, known: set[bytes]) -> bool:
     if answer.timed_out or answer.exit_code is None:
         return False
-    return not answer.succeeded or (known_views is not None and answer.digest not in known_views)
+    return not answer.succeeded or answer.digest not in known
 
 
 def _not_falsified(role: str, last: Answer | None) -> Refused:
@@ -147,41 +121,16 @@ def _not_falsified(role: str, last: Answer | None) -> Refused:
     )
 
 
-def _require_success(answers: Answers, when: str, reason: Reason) -> None:
-    for role, answer in answers.given.items():
-        if answer.succeeded:
-            continue
-        message = f"on the healthy state {when} the operation, the {role} "
-        message += ending_with_words(answer)
-        if answer.timed_out:
-            step = f"make the {role} end by itself, or raise --check-timeout"
-            raise refuse(Reason.CHILD_TIMED_OUT, message, step)
-        if answer.exit_code in _NOT_RUN_STATUSES:
-            raise refuse(reason, message, f"correct the command that the {role} could not run")
-        step = f"make the {role} accept both the old and the new state. {_REBUILT}"
-        raise refuse(reason, message, step)
-
-
-def _require_repeat(
-    commands: Commands, first: Answers, worker: Worker, tree: Tree, output: bytes, timeout_s: float
-) -> None:
-    if commands.view is None or first.view is None:
-        return
-    second = ask(commands.view, worker, tree, output, timeout_s)
-    if refusal := not_repeated("view", first.view, second):
-        raise Refused(refusal)
-
-
-def not_repeated(role: str, first: Answer, second: Answer) -> Refusal | None:
-    """For two answers on one healthy state."""
-    if second.gist == first.gist:
-        return None
-    then = f"the second time it {ending(second)}"
-    if second.succeeded:
-        then = difference(first, second, "first", "then")
-    return Refusal(
-        Reason.VIEW_NOT_REPEATABLE if role == "view" else Reason.CHECKER_NOT_REPEATABLE,
-        f"the {role} gave two different answers on one state ({then})",
-        "make it depend on the state's names and bytes alone: no clock, pids, inode numbers, "
-        "ctimes or unsorted lists",
-    )
+def require_success(role: str, answer: Answer, *, final: bool) -> Answer:
+    if answer.succeeded:
+        return answer
+    reason = Reason.BASELINE_VIOLATES_INVARIANT if final else Reason.CHECKER_REJECTS_INITIAL_STATE
+    message = f"on the healthy state {'after' if final else 'before'} the operation, the {role} "
+    message += ending_with_words(answer)
+    if answer.timed_out:
+        step = f"make the {role} end by itself, or raise --check-timeout"
+        raise refuse(Reason.CHILD_TIMED_OUT, message, step)
+    if answer.exit_code in _NOT_RUN_STATUSES:
+        raise refuse(reason, message, f"correct the command that the {role} could not run")
+    step = f"make the {role} accept both the old and the new state. {_REBUILT}"
+    raise refuse(reason, message, step)

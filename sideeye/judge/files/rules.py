@@ -64,6 +64,11 @@ class FileRules:
             found += [self._describe_late(path) for path in sorted(islice(late, most))]
         return found
 
+    def shows_old_state(self, tree: Tree) -> bool:
+        """Whether nothing of what the operation should have changed has changed."""
+        changed = set(changed_values(self._initial, tree))
+        return bool(self.changed) and changed.isdisjoint(self.changed)
+
     def _moved_contents(self) -> Iterator[tuple[Content, bytes]]:
         new = (self._final.at(path) for path in self.changed if self._initial.at(path) is None)
         arrived = {node.content.digest for node in new if _has_bytes(node)}

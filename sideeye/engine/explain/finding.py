@@ -1,0 +1,129 @@
+"""Turn confirmed failures into findings: the calls, the files, the cause and the cure."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from sideeye.diagnose.calls import describe_call
+from sideeye.diagnose.consequence import consequences
+from sideeye.diagnose.diagnosis import Diagnoser
+from sideeye.engine.results import Confirmed
+from sideeye.judge.panel import Judgement
+from sideeye.model.finding import (
+    Boundary,
+    Finding,
+)
+from sideeye.model.landmark import END, START, absolute, neighbours
+from sideeye.model.op import Op
+from sideeye.model.text import decoded, listed
+from sideeye.model.violation import COMMAND_RULES, Rule, Violation
+
+_CALLS_BEFORE, _CALLS_AFTER = 5, 3
+_NO_SUBJECT = "(named by the checker, not by path)"
+_HAS_JOURNAL = (
+    "If the program repairs this from {names} when it next starts, as databases do, judge it by "
+    "its own read-out instead: add --view with a command that prints the data."
+)
+_MAY_RECOVER = (
+    "The check accepts every world, so the program may recover from this by itself. If it does, "
+    "judge it by its own read-out: declare a view, or set builtin = false."
+)
+
+
+def describe(confirmed: Confirmed, *, check_accepts_all: bool = False) -> Finding:
+    model, world, judgement = confirmed.model, confirmed.world, confirmed.judgement
+    order, plan = model.order, model.order.job.plan
+    recording, as_numbered = model.calls_shown(world)
+    point, lead = as_numbered.id.point, judgement.violations[0]
+    after, before = neighbours(recording.ops, point)
+    points = [member.id.point for member in confirmed.group.members] + [world.id.point]
+    consequence, truncated = consequences(
+        order.recording.initial,
+        order.recording.final,
+        world.tree,
+        is_scratch=plan.is_scratch,
+        first=[v.path for v in judgement.violations if v.path is not None],
+    )
+    nearby = range(max(1, point - _CALLS_BEFORE), min(recording.end, point + _CALLS_AFTER))
+    finding = Finding(
+        crash_point=point,
+        after=boundary(order.job.state, after, START),
+        before=boundary(order.job.state, before, END),
+        invariant=invariant(judgement),
+        subject=subject(lead),
+        observed=lead.observed,
+        fault=model.name,
+        violation=lead.rule.value,
+        window=(min(points), max(points)),
+        worlds=len(confirmed.group.members),
+        order=order.number,
+        confirmation=confirmed.confirmation,
+        confirmation_detail=confirmed.detail,
+        calls=tuple(describe_call(each, recording.ops[each - 1]) for each in nearby),
+        consequence=consequence,
+        consequence_truncated=truncated,
+        success_claimed=judgement.claimed,
+        check_output=next((v.output for v in judgement.violations if v.output), None),
+        diagnosis=Diagnoser(recording, is_scratch=plan.is_scratch, marker=plan.marker).diagnose(
+            as_numbered,
+            judgement.violations,
+            claimed=judgement.claimed,
+            lost=model.lost_calls(world.id),
+            expected_final=None if recording is order.recording else order.recording.final,
+        ),
+    )
+    finding = model.in_finding(finding, world)
+    return replace(finding, hint=_hint(confirmed, finding, check_accepts_all))
+
+
+def restated(saved: Finding, confirmed: Confirmed) -> Finding:
+    """A saved finding, with what today's judges say of its world."""
+    judgement, lead = confirmed.judgement, confirmed.judgement.violations[0]
+    return replace(
+        saved,
+        invariant=invariant(judgement),
+        subject=subject(lead),
+        observed=lead.observed,
+        violation=lead.rule.value,
+        check_output=next((v.output for v in judgement.violations if v.output), None),
+        confirmation=confirmed.confirmation,
+        confirmation_detail=confirmed.detail,
+        evidence=None,
+        hint=None,
+    )
+
+
+def _hint(confirmed: Confirmed, finding: Finding, check_accepts_all: bool) -> str | None:
+    hints = []
+    if others := confirmed.group.other_paths:
+        hints.append(f"The same calls do the same to {listed(others)}.")
+    if finding.hint:
+        hints.append(finding.hint)
+    if confirmed.judgement.violations[0].rule is not Rule.NOT_DURABLE:
+        journals = [
+            c.path for c in finding.consequence if c.crashed and not (c.before or c.completed)
+        ]
+        if check_accepts_all:
+            hints.append(_MAY_RECOVER)
+        elif journals and not confirmed.model.order.panel.launches:
+            hints.append(_HAS_JOURNAL.format(names=listed(journals, 2)))
+    return " ".join(hints) or None
+
+
+def subject(violation: Violation) -> str:
+    return _NO_SUBJECT if violation.path is None else decoded(violation.path)
+
+
+def invariant(judgement: Judgement) -> str:
+    rules = {violation.rule for violation in judgement.violations}
+    if rules - {Rule.NOT_DURABLE, *COMMAND_RULES}:
+        name, level = "built-in atomicity", "L0"
+    elif Rule.NOT_DURABLE in rules:
+        name, level = "the post-success invariant", "L1"
+    else:
+        return "the checker (L2)"
+    return f"{name}, and the checker" if judgement.commands_object else f"{name} ({level})"
+
+
+def boundary(state: str, op: Op | None, otherwise: str) -> Boundary:
+    return Boundary(op=op.kind.value if op else otherwise, path=decoded(absolute(state, op)))

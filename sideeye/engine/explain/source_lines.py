@@ -1,0 +1,69 @@
+"""Add source lines to findings, from a run of their own that no verdict depends on."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from sideeye.engine.order import Order
+from sideeye.engine.workspace import Pause, RealPath, Subject
+from sideeye.model.command import Launch
+from sideeye.model.finding import Call, CallSite, Finding
+from sideeye.model.op import Op, OpKind
+from sideeye.model.recording import Recording
+from sideeye.model.text import pasteable
+from sideeye.record.source_lines.locate import call_sites
+from sideeye.record.tracer import OnPause
+
+
+def with_source_lines(order: Order, findings: Sequence[Finding], at: RealPath) -> list[Finding]:
+    ops, timeout_s = order.recording.ops, max(30.0, 20 * order.recording.outcome.seconds)
+    points = {p for finding in findings for p in _guilty_points(finding) if 1 <= p <= len(ops)}
+
+    def record(launch: Launch, on_pause: OnPause) -> Recording:
+        return at.record(Subject(launch, order.subject.initial), timeout_s, Pause(points, on_pause))
+
+    order.job.progress("finding source lines")
+    seen, sites = call_sites(order.subject.launch, points, at.scratch, record)
+    lined_up = _lined_up(ops, seen)
+    for point in points:
+        if point not in sites or point not in lined_up:
+            sites[point] = CallSite(program=pasteable(map(os.fsdecode, ops[point - 1].argv)))
+    return [_placed(finding, sites) for finding in findings]
+
+
+def _lined_up(ops: Sequence[Op], seen: Sequence[tuple[OpKind, bytes]]) -> set[int]:
+    """The points at which another run made the same call, with as many like it before."""
+    common = {op.path for op in ops} & {path for _, path in seen}
+    ahead: Counter[tuple[OpKind, bytes | None]] = Counter()
+    points = set()
+    for point, (op, (kind, path)) in enumerate(zip(ops, seen, strict=False), 1):
+        ours = op.kind, op.path if op.path in common else None
+        theirs = kind, path if path in common else None
+        ahead[ours] += 1
+        ahead[theirs] -= 1
+        if ours == theirs and not ahead[ours]:
+            points.add(point)
+    return points
+
+
+def _guilty_points(finding: Finding) -> list[int]:
+    point = finding.crash_point
+    lost = finding.power_cut.lost[:3] if finding.power_cut else ()
+    return [point - 1, point, *(call.point for call in lost)]
+
+
+def _placed(finding: Finding, sites: dict[int, CallSite]) -> Finding:
+    guilty = _guilty_points(finding)
+
+    def placed(calls: Iterable[Call]) -> tuple[Call, ...]:
+        return tuple(
+            replace(call, site=sites.get(call.point, call.site)) if call.point in guilty else call
+            for call in calls
+        )
+
+    cut = finding.power_cut and replace(finding.power_cut, lost=placed(finding.power_cut.lost))
+    return replace(finding, calls=placed(finding.calls), power_cut=cut)

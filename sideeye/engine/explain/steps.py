@@ -1,0 +1,65 @@
+"""From confirmed failures to findings: describe, locate, look for a cure, recover, save."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from sideeye.engine.explain.cases import save
+from sideeye.engine.explain.finding import describe
+from sideeye.engine.explain.recovery import try_recovery
+from sideeye.engine.explain.source_lines import with_source_lines
+from sideeye.engine.results import Confirmed, Results, Scope
+from sideeye.engine.workspace import RealPath
+from sideeye.judge.commands.check import Check
+from sideeye.model.finding import Finding
+from sideeye.model.world import World
+
+
+def explain(confirmed: Sequence[Confirmed], at: RealPath, results: Results) -> list[Finding]:
+    """For failures of one order."""
+    order, check_accepts_all = confirmed[0].model.order, _check_accepts_all(results)
+
+    def fails(world: World) -> bool:
+        judgement = order.judge(world, at)
+        return bool(judgement.violations or judgement.unjudged)
+
+    findings = [describe(each, check_accepts_all=check_accepts_all) for each in confirmed]
+    if order.job.options.recording is None:
+        findings = with_source_lines(order, findings, at)
+    for model in dict.fromkeys(each.model for each in confirmed):
+        places = [place for place, each in enumerate(confirmed) if each.model is model]
+        ids = [confirmed[place].world.id for place in places]
+        advised = model.advise([findings[place] for place in places], ids, fails)
+        for place, finding in zip(places, advised, strict=True):
+            findings[place] = finding
+    crashed = [each.world.tree for each in confirmed]
+    recovered = try_recovery(order.job, order.recording.final, crashed, at, results)
+    return [replace(f, recovery=r) for f, r in zip(findings, recovered, strict=True)]
+
+
+def explain_and_save(at: RealPath, results: Results) -> None:
+    """Add the findings of all sweeps, and the earliest world that the check or view rejects."""
+    for _, of_order in groupby(results.sweeps, key=lambda sweep: sweep.order):
+        sweeps = list(of_order)
+        by_check = sweeps[0].first_by_check
+        confirmed = [each for sweep in sweeps for each in sweep.confirmed]
+        confirmed += [by_check] if by_check else []
+        explained = explain(confirmed, at, results) if confirmed else []
+        for failure, finding in zip(confirmed, explained, strict=True):
+            if failure is by_check:
+                results.by_check = save(failure, finding, at.work, results, "checker")
+                continue
+            results.findings.append(save(failure, finding, at.work, results))
+            if results.by_check is None and failure.judgement.commands_object:
+                results.by_check = results.findings[-1]
+
+
+def _check_accepts_all(results: Results) -> bool:
+    sweeps = results.sweeps
+    checks = (j.judgement.answers.given.get(Check.role) for sweep in sweeps for j in sweep.failing)
+    complete = not any(sweep.left_out.cut_short or sweep.unjudged for sweep in sweeps)
+    is_whole = complete and results.scope is Scope.EVERY_WORLD
+    return is_whole and all(check is not None and check.succeeded for check in checks)

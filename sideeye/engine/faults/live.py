@@ -1,0 +1,74 @@
+"""Make a fault strike a real run at the place where the recording has it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from sideeye.engine.faults.model import FaultModel
+from sideeye.engine.workspace import Kill, Strike, Workspace
+from sideeye.judge.answers import ending
+from sideeye.model.op import Op
+from sideeye.model.order import Divergence, divergence
+from sideeye.model.recording import Recording
+from sideeye.model.refusal import Reason, Refusal, Refused
+from sideeye.model.text import shown
+from sideeye.model.world import World, WorldId
+
+_ATTEMPTS = 5
+_REFUSALS_OF_ONE_RUN = (
+    Reason.STATE_CHANGED_UNACCOUNTED,
+    Reason.STATE_NOT_QUIESCENT,
+    Reason.TRACE_TOO_LARGE,
+    Reason.UNRESOLVABLE_PATH,
+    Reason.UNSUPPORTED_SYSCALL_OBSERVED,
+)
+
+
+def land(
+    model: FaultModel,
+    id: WorldId,
+    strike_at: Callable[[int], Strike],
+    at: Workspace,
+    *,
+    struck: Callable[[Recording], bool],
+) -> World | Refusal:
+    order, recording = model.order, model.order.recording
+    timeout_s = order.job.world_timeout_s(recording.outcome.seconds)
+    aim, miss = id.point, None
+    for attempt in range(1, _ATTEMPTS + 1):
+        strike = strike_at(aim)
+        try:
+            run = at.record(order.subject, timeout_s, strike)
+        except Refused as refused:
+            if refused.refusal.reason not in _REFUSALS_OF_ONE_RUN:
+                raise
+            return refused.refusal
+        if run.outcome.timed_out:
+            message = f"the operation, run live for call {id.point}, {ending(run.outcome)}"
+            return Refusal(Reason.CHILD_TIMED_OUT, message, "raise --world-timeout, if it is slow")
+        miss, runs_on = (
+            divergence(recording, id.point, run.ops[: aim - 1]),
+            not isinstance(strike, Kill),
+        )
+        # A kill in front of a last sync that this run did not make leaves what its end leaves.
+        if not (struck(run) or miss) and (runs_on or divergence(recording, recording.end, run.ops)):
+            miss = Divergence(id.point, recording.ops[id.point - 1], None)
+        # An error in a run that took another way is as real, and no derived world stands on it.
+        if miss is None or (runs_on and struck(run) and attempt == _ATTEMPTS):
+            ended = run.outcome.exit_code == order.job.plan.define.expected_status
+            world = World(id, run.final, len(run.outcome.stdout), ended)
+            return order.with_claim(world, can_lose_data=model.can_lose_data, run=run)
+        aim = max(1, min(aim, run.end) + miss.shift) if miss.shift else id.point
+    assert miss is not None
+    return Refusal(
+        Reason.KILL_DID_NOT_LAND,
+        f"on its way to crash point {id.point} the operation took another way, {_ATTEMPTS} times: "
+        f"call {miss.point} was {_named(miss.recorded)} in the recording, "
+        f"and {_named(miss.live)} in the live run",
+        "pin what decides its order: a hash seed (such as PYTHONHASHSEED=0 in env), the number "
+        "of threads, the clock; and keep all that it remembers between runs inside the state",
+    )
+
+
+def _named(op: Op | None) -> str:
+    return "no call" if op is None else f"{op.kind.value} {' to '.join(map(shown, op.paths))}"

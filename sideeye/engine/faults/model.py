@@ -1,0 +1,124 @@
+"""What a fault is to the engine."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import ClassVar, Literal
+
+from msgspec import Struct
+
+from sideeye.engine.budget import Budget
+from sideeye.engine.causes import Group, Judged, by_harm
+from sideeye.engine.order import Order
+from sideeye.engine.workspace import Workspace
+from sideeye.model.case import Case
+from sideeye.model.define import Fault
+from sideeye.model.finding import Finding
+from sideeye.model.recording import Recording
+from sideeye.model.refusal import Refusal
+from sideeye.model.world import LostCall, World, WorldId
+
+Confirmation = Literal["real_kill", "live_run", "judged_again", "model", "stored"]
+Fails = Callable[[World], bool]
+
+
+class LeftOut(Struct, frozen=True):
+    skipped: int = 0
+    cut_short: bool = False
+    """A limit of the user's, not the default budget, left worlds out."""
+    families: tuple[str, ...] = ()
+    partial_families: tuple[str, ...] = ()
+
+
+class Selection(Struct, frozen=True):
+    """The ids to judge."""
+
+    ids: Iterable[WorldId]
+    total: int | None
+    """How many they are if time allows, where that is known."""
+    left_out: Callable[[int], LeftOut]
+    """Given how many were judged."""
+
+
+class FaultModel(ABC):
+    """One fault over one order. Making one costs nothing."""
+
+    name: ClassVar[Fault]
+    untested: ClassVar[str]
+    """What "Not tested" calls it."""
+    includes: ClassVar[tuple[Fault, ...]] = ()
+    """Faults whose worlds are all among its own."""
+    can_lose_data: ClassVar[bool] = True
+    """It can take back what the operation has finished."""
+    needs_filesystem: ClassVar[bool] = True
+    worlds_per_op: ClassVar[int] = 3
+    """A guess, which decides whether workers are worth starting."""
+    why_live: ClassVar[str | None] = None
+    """None if its worlds are derived, with nothing run."""
+    confirmed_by: ClassVar[tuple[Confirmation, str] | None] = None
+    """Where its worlds are real enough to need no other proof."""
+
+    def __init__(self, order: Order) -> None:
+        self.order = order
+
+    @abstractmethod
+    def candidates(self, budget: Budget) -> Selection: ...
+
+    @abstractmethod
+    def worlds(self, id: WorldId, at: Workspace) -> Sequence[World] | Refusal:
+        """One, unless a live run leaves several; the one asked for comes first."""
+
+    def live_twin(self) -> FaultModel | None:
+        """The same worlds by real runs, which confirm these and stand in when these mislead."""
+        return None
+
+    def group(self, failing: Sequence[Judged], fixed_names: set[bytes]) -> list[Group]:
+        return by_harm(failing)
+
+    def simplest(self, id: WorldId, fails: Fails) -> WorldId:
+        return id
+
+    def least_fault(self, id: WorldId) -> Fault:
+        """Itself, or one that it includes and that leaves this world too."""
+        return self.name
+
+    def hides_the_fault(self, world: World) -> bool:
+        """The operation was told of the fault, and exited as if all were well."""
+        return False
+
+    def locate(self, case: Case, point: int) -> WorldId | None:
+        """The case's world, given where its crash point lies in this recording."""
+        return WorldId(point)
+
+    def in_case(self, case: Case, world: World) -> Case:
+        """Add what `locate` needs."""
+        return case
+
+    def calls_shown(self, world: World) -> tuple[Recording, World]:
+        """The run whose calls a finding shows, and the world as that run numbers it."""
+        return self.order.recording, world
+
+    def lost_calls(self, id: WorldId) -> tuple[LostCall, ...]:
+        return ()
+
+    def in_finding(self, finding: Finding, world: World) -> Finding:
+        """Add what only this fault has to say."""
+        return finding
+
+    def advise(
+        self, findings: Sequence[Finding], ids: Sequence[WorldId], fails: Fails
+    ) -> list[Finding]:
+        """Add a cure for all of an order's findings together, tried against the judges."""
+        return list(findings)
+
+
+def sampled(name: Fault, ids: Sequence[WorldId], budget: Budget) -> Selection:
+    """This shard's part of ids that are all known beforehand, as far as the budget goes."""
+    ours = budget.share(ids)
+    chosen, total = budget.choose(name, ours)
+    return Selection(chosen, total, lambda done: LeftOut(len(ours) - done, len(ours) > done))
+
+
+def only(id: WorldId) -> Selection:
+    return Selection([id], 1, lambda _: LeftOut())

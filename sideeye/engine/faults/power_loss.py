@@ -1,0 +1,151 @@
+"""A power cut: what had not reached the disk is lost. The model is `sideeye.faults.power_loss`."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from sideeye.diagnose.calls import describe_call
+from sideeye.engine.budget import Budget
+from sideeye.engine.faults.crash import Crash
+from sideeye.engine.faults.model import Fails, FaultModel, LeftOut, Selection
+from sideeye.engine.workspace import Workspace
+from sideeye.model.case import Case
+from sideeye.model.define import Fault
+from sideeye.model.effects import Write
+from sideeye.model.finding import AddedSync, Call, Finding, PowerCut
+from sideeye.model.landmark import prefix_hash
+from sideeye.model.options import POWER_LOSS_WORLDS_DEFAULT
+from sideeye.model.text import decoded, shown
+from sideeye.model.world import LostCall, World, WorldId
+
+if TYPE_CHECKING:
+    from sideeye.faults.power_loss.exploration import PowerLoss as Losses
+
+_CALLS_LISTED_MAX = 50
+
+
+class PowerLoss(FaultModel):
+    name = "power-loss"
+    untested = "power loss"
+    includes = (Crash.name,)
+    _offered: World | None = None
+    """The enumeration builds each world anyway, so the last one need not be built again."""
+
+    def candidates(self, budget: Budget) -> Selection:
+        losses, max_worlds = self._losses, self.order.job.options.max_worlds
+        most = POWER_LOSS_WORLDS_DEFAULT if budget.worlds is None else max(1, budget.worlds)
+        offered = 0
+
+        def ours() -> Iterator[WorldId]:
+            nonlocal offered
+            for position, world in enumerate(losses.worlds(most)):
+                if budget.is_ours(position):
+                    offered, self._offered = offered + 1, world
+                    yield world.id
+
+        def left_out(done: int) -> LeftOut:
+            deque(ids, maxlen=0)
+            over_budget = losses.skipped if budget.is_ours(0) else 0
+            skipped, full, partial = offered - done, losses.families, losses.partial_families
+            if skipped:
+                return LeftOut(skipped + over_budget, True, (), full + partial)
+            is_lowered = max_worlds is not None and max_worlds < POWER_LOSS_WORLDS_DEFAULT
+            return LeftOut(over_budget, over_budget > 0 and is_lowered, full, partial)
+
+        ids = ours()
+        return Selection(budget.in_time(self.name, ids), None, left_out)
+
+    def worlds(self, id: WorldId, at: Workspace) -> Sequence[World]:
+        if self._offered is not None and self._offered.id is id:
+            return (self._with_claim(self._offered),)
+        return (
+            self.order.at(id.point)
+            if id.loss is None
+            else self._with_claim(self._losses.world(id)),
+        )
+
+    def simplest(self, id: WorldId, fails: Fails) -> WorldId:
+        self.order.job.progress("shrinking")
+        return self._losses.shrink(id, lambda world: fails(self._with_claim(world)))
+
+    def least_fault(self, id: WorldId) -> Fault:
+        return self.name if self.lost_calls(id) else Crash.name
+
+    def locate(self, case: Case, point: int) -> WorldId | None:
+        # Lost calls are named by number, so here even failed calls and syncs must be as they were.
+        if point != case.point or prefix_hash(self.order.recording.ops[:point]) != case.prefix_hash:
+            return None
+        return self._losses.find(point, case.lost)
+
+    def in_case(self, case: Case, world: World) -> Case:
+        return replace(case, lost=self.lost_calls(world.id))
+
+    def lost_calls(self, id: WorldId) -> tuple[LostCall, ...]:
+        return () if id.loss is None else self._losses.lost_calls(id)
+
+    def in_finding(self, finding: Finding, world: World) -> Finding:
+        ops, lost = self.order.recording.ops, {c.point: c for c in self.lost_calls(world.id)}
+
+        def described(point: int) -> Call:
+            call = describe_call(point, ops[point - 1])
+            return replace(call, lost=self._losses.describe(lost[point])) if point in lost else call
+
+        later = range(min(lost, default=world.id.point), world.id.point)
+        survived = [point for point in later if point not in lost and ops[point - 1].effects]
+        cut = PowerCut(
+            filesystem=self.order.job.plan.define.filesystem,
+            lost=tuple(map(described, sorted(lost)[:_CALLS_LISTED_MAX])),
+            survived=tuple(map(described, survived[:_CALLS_LISTED_MAX])),
+            narrow=world.narrow,
+            fix=(),
+            fix_outcome="not_searched" if lost else "no_sync_helps",
+        )
+        calls = tuple(described(call.point) for call in finding.calls)
+        # Calls outside the state are no ops, so the search for a sync cannot place one there.
+        hints = (
+            f"{shown(op.path)} is written outside the state: fsync it before it is moved in."
+            for op in (ops[point - 1] for point in lost)
+            if op.path.startswith(b"/") and any(isinstance(e, Write) for e in op.effects)
+        )
+        return replace(finding, calls=calls, power_cut=cut, hint=next(hints, None))
+
+    def advise(
+        self, findings: Sequence[Finding], ids: Sequence[WorldId], fails: Fails
+    ) -> list[Finding]:
+        """One set of syncs for all of them: a sync that cures one failure often cures another."""
+        job, ops = self.order.job, self.order.recording.ops
+        lossy = [id for id in ids if self.lost_calls(id)]
+        if not lossy:
+            return list(findings)
+        job.progress("looking for the syncs that help")
+        budget = job.options.max_worlds or POWER_LOSS_WORLDS_DEFAULT
+        fix = self._losses.fix(lossy, lambda world: fails(self._with_claim(world)), budget)
+        syncs = tuple(
+            AddedSync(
+                path=decoded(sync.path) or ".",
+                directory=sync.directory,
+                after=describe_call(sync.after_point, ops[sync.after_point - 1]),
+            )
+            for sync in fix.syncs
+        )
+        return [
+            replace(finding, power_cut=replace(cut, fix=syncs, fix_outcome=fix.outcome))
+            if (cut := finding.power_cut) and cut.lost
+            else finding
+            for finding in findings
+        ]
+
+    def _with_claim(self, world: World) -> World:
+        return self.order.with_claim(world, can_lose_data=world.id.loss is not None)
+
+    @cached_property
+    def _losses(self) -> Losses:
+        from sideeye.faults.power_loss.exploration import PowerLoss as Losses
+
+        order, define = self.order, self.order.job.plan.define
+        return Losses(order.recording, define.filesystem, define.strict, order.claim_size)

@@ -1,0 +1,116 @@
+"""What a run has learnt, as typed facts. Steps only add to it; the verdict and report read it."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+from msgspec import Struct
+
+from sideeye.engine.causes import Group, Judged
+from sideeye.engine.faults.model import Confirmation, FaultModel, LeftOut
+from sideeye.engine.job import Job
+from sideeye.judge.panel import Judgement
+from sideeye.model.caveat import Caveat
+from sideeye.model.define import Fault
+from sideeye.model.finding import Finding
+from sideeye.model.recording import Recording
+from sideeye.model.refusal import Refusal
+from sideeye.model.report import Shard, WayName
+from sideeye.model.timeline import Timeline
+from sideeye.model.world import World, WorldId
+from sideeye.state.custody.aside import Kept
+
+FINDINGS_MAX = 20
+"""For one order and fault. Each costs a confirmation and a saved case."""
+
+
+class Scope(Enum):
+    EVERY_WORLD = "explore"
+    ONE_WORLD = "replay"
+    SAVED_WORLD = "stored replay"
+
+
+class Way(Struct, frozen=True):
+    name: WayName
+    reason: str
+
+
+class StraceOpinion(Struct, frozen=True):
+    agreed: int | None = None
+    """The ops that both saw; None if they were not compared."""
+    not_compared: str | None = None
+
+
+class Recorded(Struct, kw_only=True):
+    """About all the recordings together."""
+
+    first: Recording | None = None
+    """Of the first order."""
+    count: int = 0
+    distinct_orders: int = 0
+    unverified: str | None = None
+    caveats: dict[Caveat, None] = {}
+    outside_changes: set[bytes] = set()
+    leftovers: tuple[str, ...] = ()
+    output_capped: bool = False
+    strace: StraceOpinion | None = None
+    saved_oracle: tuple[str, int | None] | None = None
+    """What the run that saved the recordings said of its oracles, and strace's count."""
+
+
+class Confirmed(Struct, kw_only=True):
+    model: FaultModel
+    group: Group
+    world: World
+    judgement: Judgement
+    confirmation: Confirmation
+    detail: str
+
+
+class Sweep(Struct, kw_only=True):
+    """The worlds of one order under one fault."""
+
+    fault: Fault
+    way: Way
+    order: int = 1
+    worlds: int = 0
+    left_out: LeftOut = LeftOut()
+    failing: list[Judged] = []
+    unjudged: list[Judged] = []
+    passed_points: set[int] = set()
+    """Kept only for the timeline."""
+    faults_hidden: list[WorldId] = []
+    output_capped: bool = False
+    groups: int = 0
+    confirmed: list[Confirmed] = []
+    doubts: list[Refusal] = []
+    """Failures that could not be confirmed."""
+    first_by_check: Confirmed | None = None
+    """The earliest world that the check or view rejects, when that leads no finding."""
+    distrust: Way | None = None
+    """A failure did not hold up. Everything is to be judged again, in this more careful way."""
+
+
+class Results(Struct, kw_only=True):
+    job: Job | None = None
+    scope: Scope = Scope.EVERY_WORLD
+    case: str | None = None
+    """The one that is replayed, and its number of crash points."""
+    case_points: int = 0
+    shard: Shard | None = None
+    recorded: Recorded | None = None
+    sweeps: list[Sweep] = []
+    faults_stopped: list[Fault] = []
+    """By --fail-fast."""
+    answered: int = 0
+    """Distinct derived worlds that the view and the check were asked about."""
+    findings: list[Finding] = []
+    by_check: Finding | None = None
+    """The earliest world that the check or view rejects."""
+    recovery_ran: bool = False
+    recovery_obstacle: str | None = None
+    timelines: list[Timeline] = []
+    warnings: list[str] = []
+    kept: list[Kept] = []
+    refusal: Refusal | None = None
+    """What ended the run early."""

@@ -1,0 +1,196 @@
+"""The only way to run a command: on a tree, with arrivals saved and every change accounted for.
+
+A workspace has two forms: the real path under custody, and a worker's copy of it.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sideeye.engine.job import Job
+from sideeye.model.caveat import Blind
+from sideeye.model.command import Footprint, Launch, Outcome
+from sideeye.model.recording import Injection, Recording
+from sideeye.model.refusal import Reason, Refused, refuse
+from sideeye.model.text import shown
+from sideeye.model.tree import InodeId, Tree
+from sideeye.record.accounting import Unaccounted, unaccounted
+from sideeye.record.tracer import OnPause, record
+from sideeye.state.custody.hold import Custody
+from sideeye.state.site.site import Site
+from sideeye.state.store.store import Store
+
+if TYPE_CHECKING:
+    from sideeye.workers.worker import Worker
+
+
+class Subject(Struct, frozen=True):
+    """What is run, and from where."""
+
+    launch: Launch
+    initial: Tree
+
+
+class Kill(Struct, frozen=True):
+    before: int
+
+
+class Pause(Struct, frozen=True):
+    points: Collection[int]
+    on_pause: OnPause
+
+
+class Strace(Struct, frozen=True):
+    """Record with strace instead of the supervisor."""
+
+    program: str
+    as_oracle: bool = False
+
+
+Strike = Kill | Injection
+"""What makes a run a live one."""
+
+
+class Workspace(ABC):
+    def __init__(self, job: Job, site: Site, store: Store) -> None:
+        self._job, self._site, self._store = job, site, store
+
+    def record(
+        self, subject: Subject, timeout_s: float, how: Strike | Pause | Strace | None = None
+    ) -> Recording:
+        """One traced run. Its `final` is what the disk then holds, unless strace is the oracle."""
+        self._site.show(subject.initial, stable_order=True)
+        try:
+            recording = self._trace(subject, timeout_s, how)
+            if isinstance(how, Strace) and how.as_oracle:
+                return recording
+            paths = self._site.differences(recording.final)
+            is_whole = recording.outcome.exit_code == self._job.plan.define.expected_status
+            if paths and is_whole and not isinstance(how, Strike):
+                raise unaccounted(paths, recording.not_tested)
+        except Unaccounted as error:
+            refusal = error.refusal
+            if error.paths and (place := self._keep_aside(error.paths)):
+                message = f"{refusal.message}; a copy is kept in {shown(place)}"
+                refusal = replace(refusal, message=message)
+            raise Refused(refusal) from None
+        if not paths:
+            return recording
+        # The disk has the last word: a thread may store to a mapping until the kill reaches it.
+        if not recording.admits(Blind.STORES):
+            self._keep_aside(paths)
+        return replace(recording, final=self._site.scan(like=recording.final))
+
+    def run(self, tree: Tree, output: bytes, launch: Launch, timeout_s: float) -> Outcome:
+        """Run a command on a world. Nothing that it does there reaches the next one."""
+        return self._worker().judge(tree, output, launch, timeout_s=timeout_s)
+
+    def footprint(self, tree: Tree, output: bytes, launch: Launch, timeout_s: float) -> Footprint:
+        """The same, traced."""
+        return self._worker().footprint(tree, output, launch, timeout_s=timeout_s)
+
+    @abstractmethod
+    def _worker(self) -> Worker: ...
+
+    @abstractmethod
+    def _on_arrival(self, outside_path: bytes, tree: Tree, inode: InodeId) -> None:
+        """Something older than the run is about to be moved into the state."""
+
+    @abstractmethod
+    def _keep_aside(self, paths: Sequence[bytes]) -> str | None:
+        """Someone else may have written these. Returns where they outlive the next rebuild."""
+
+    def _trace(
+        self, subject: Subject, timeout_s: float, how: Strike | Pause | Strace | None
+    ) -> Recording:
+        options = self._job.options
+        run = (subject.launch, self._site, subject.initial, self._store)
+        if isinstance(how, Strace):
+            from sideeye.record.strace.recorder import record_with_strace
+
+            return record_with_strace(
+                *run,
+                timeout_s=timeout_s,
+                limits=options.limits,
+                deny=options.deny,
+                on_arrival=self._on_arrival,
+                strace=how.program,
+                as_oracle=how.as_oracle,
+                on_unexplained=self._keep_aside,
+            )
+        return record(
+            *run,
+            timeout_s=timeout_s,
+            limits=options.limits,
+            deny=options.deny,
+            on_arrival=self._on_arrival,
+            kill_before=how.before if isinstance(how, Kill) else None,
+            injection=how if isinstance(how, Injection) else None,
+            pause_at=how.points if isinstance(how, Pause) else (),
+            on_pause=how.on_pause if isinstance(how, Pause) else None,
+        )
+
+
+class RealPath(Workspace):
+    """The user's own directory. `stack` is closed before the custody ends."""
+
+    def __init__(self, job: Job, custody: Custody, stack: ExitStack) -> None:
+        super().__init__(job, custody.site, custody.store)
+        self._custody, self._stack = custody, stack
+        self._started: Worker | None = None
+        self.found, self.work, self.scratch = custody.found, custody.work, custody.scratch
+
+    def show(self, tree: Tree) -> None:
+        self._site.show(tree)
+
+    def change(self, launch: Launch, timeout_s: float) -> Outcome:
+        """Run a command whose changes are wanted, such as setup, on whatever is there."""
+        from sideeye.process.run import run
+
+        try:
+            return run(launch, timeout_s=timeout_s, limits=self._job.options.limits)
+        finally:
+            self._site.disturbed()
+
+    def scan(self, like: Tree) -> Tree:
+        return self._site.scan(like=like)
+
+    def _worker(self) -> Worker:
+        if self._started is None:
+            from sideeye.workers.worker import worker_at
+
+            limits, private = self._job.options.limits, self._job.plan.define.private_network
+            opening = worker_at(self._site, self._store, self.scratch, limits, private)
+            self._started = self._stack.enter_context(opening)
+        return self._started
+
+    def _on_arrival(self, outside_path: bytes, tree: Tree, inode: InodeId) -> None:
+        self._custody.note_arrival(outside_path, tree, inode)
+
+    def _keep_aside(self, paths: Sequence[bytes]) -> str:
+        return self._custody.keep_aside(paths)
+
+
+class Copy(Workspace):
+    """A worker's copy, which nobody else can reach and which is thrown away."""
+
+    def __init__(self, job: Job, worker: Worker) -> None:
+        super().__init__(job, worker.site, worker.store)
+        self._own = worker
+
+    def _worker(self) -> Worker:
+        return self._own
+
+    def _on_arrival(self, outside_path: bytes, tree: Tree, inode: InodeId) -> None:
+        """Stops the run before the move. A world left unjudged is repeated at the real path."""
+        message = f"the operation moves {shown(outside_path)} into the state"
+        raise refuse(Reason.UNSUPPORTED_SYSCALL_OBSERVED, message, "run again with --jobs 1")
+
+    def _keep_aside(self, paths: Sequence[bytes]) -> None:
+        return None

@@ -1,0 +1,1 @@
+"""The judges that the user writes: the view and the check."""

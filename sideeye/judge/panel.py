@@ -1,0 +1,114 @@
+"""All the judges of a define, their controls, and what they make of a world together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from sideeye.judge.answers import NO_ANSWERS, Answers, Runs, ending
+from sideeye.judge.commands.check import Check
+from sideeye.judge.commands.view import View
+from sideeye.judge.files.judge import Files
+from sideeye.judge.protocol import Control, Judge
+from sideeye.model.command import Launch
+from sideeye.model.recording import Recording
+from sideeye.model.refusal import Reason, Refusal
+from sideeye.model.resolve import Plan
+from sideeye.model.tree import Tree
+from sideeye.model.violation import Violation
+from sideeye.model.world import World
+
+
+class Judgement(Struct, frozen=True, gc=False):
+    violations: tuple[Violation, ...] = ()
+    unjudged: Refusal | None = None
+    """Why a world with no violation still does not pass."""
+    claimed: bool = False
+    answers: Answers = NO_ANSWERS
+
+    @property
+    def commands_object(self) -> bool:
+        return any(violation.by_command for violation in self.violations)
+
+
+class Panel(Struct, frozen=True):
+    """Made in three steps: `declared_panel`, `started` on the initial tree, and `fitted`."""
+
+    judges: tuple[Judge, ...]
+    launches: tuple[Launch, ...]
+    """Every command that the judges run on a world."""
+    timeout_s: float
+    old: Answers = NO_ANSWERS
+    new: Answers = NO_ANSWERS
+    """On the initial tree, and on the final one."""
+    rejected: tuple[Control, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return " and ".join(f"the {judge.role}" for judge in self.judges if judge.launches)
+
+    def started(self, initial: Tree, at: Runs) -> Panel:
+        """Before the first recording, while all outside the state is as setup left it."""
+        return replace(self, old=self._accept(initial, b"", at, final=False))
+
+    def fitted(self, recording: Recording, at: Runs, allow: Callable[[float], float]) -> Panel:
+        """Straight after that recording. `allow` makes a timeout of the slowest control's time."""
+        old = self.old.given
+        new = self._accept(recording.final, recording.outcome.stdout, at, final=True)
+        timeout_s = allow(max((a.seconds for a in (*old.values(), *new.given.values())), default=0))
+        fitted = [
+            judge.fitted(recording, old.get(judge.role), new.given.get(judge.role), at, timeout_s)
+            for judge in self.judges
+        ]
+        return replace(
+            self,
+            judges=tuple(judge for judge, _ in fitted),
+            rejected=tuple(dict.fromkeys(control for _, control in fitted if control)),
+            new=new,
+            timeout_s=timeout_s,
+        )
+
+    def observe(self, tree: Tree, output: bytes, at: Runs) -> Answers:
+        if not self.launches:
+            return NO_ANSWERS
+        given = ((j.role, j.observe(tree, output, at, self.timeout_s)) for j in self.judges)
+        return Answers({role: answer for role, answer in given if answer})
+
+    def judge(self, world: World, answers: Answers) -> Judgement:
+        found: list[Violation] = []
+        unjudged = None
+        for judge in self.judges:
+            answer = answers.given.get(judge.role)
+            if answer is None or not answer.timed_out:
+                found += judge.violations(world, answer)
+                continue
+            unjudged = Refusal(
+                Reason.CHILD_TIMED_OUT,
+                f"the {judge.role} {ending(answer)}, also when run alone",
+                f"if the program hangs on this world, let the {judge.role} fail after a time of "
+                "its own, for example with `timeout`; if it is slow, raise --check-timeout",
+            )
+        return Judgement(tuple(found), None if found else unjudged, world.claimed, answers)
+
+    def shows_old_state(self, tree: Tree, answers: Answers) -> bool:
+        """A later judge knows better than an earlier one."""
+        opinions = (j.shows_old_state(tree, answers.given.get(j.role)) for j in self.judges[::-1])
+        return next((opinion for opinion in opinions if opinion is not None), False)
+
+    def _accept(self, tree: Tree, output: bytes, at: Runs, *, final: bool) -> Answers:
+        given = (
+            (judge.role, judge.accept(tree, output, at, self.timeout_s, final=final))
+            for judge in self.judges
+        )
+        return Answers({role: answer for role, answer in given if answer})
+
+
+def declared_panel(plan: Plan, launch: Callable[[str], Launch], timeout_s: float) -> Panel:
+    judges: list[Judge] = [Files(plan)]
+    if "view" in plan.programs:
+        judges.append(View(launch("view")))
+    if "check" in plan.programs:
+        judges.append(Check(launch("check")))
+    return Panel(tuple(judges), tuple(each for j in judges for each in j.launches), timeout_s)
