@@ -11,6 +11,7 @@ from sideeye.engine.budget import spread
 from sideeye.engine.order import Order
 from sideeye.engine.recorder import Recorder
 from sideeye.engine.results import Way
+from sideeye.model.caveat import Blind
 from sideeye.model.op import OpKind
 from sideeye.model.text import counted, listed, shown
 from sideeye.model.tree import lineage
@@ -120,9 +121,12 @@ def operation_can_share(order: Order, recorder: Recorder, facts: Facts) -> bool:
     # The order in which a directory lists, and what a call can do, depend on the filesystem.
     if os.stat(order.job.state).st_dev != os.stat(at.scratch).st_dev:
         return False
-    timeout_s = order.job.world_timeout_s(order.recording.outcome.seconds)
-    trial = at.footprint(order.subject.initial, b"", order.subject.launch, timeout_s)
-    return not (trial.outcome.timed_out or trial.ports or trial.changed)
+    trial = order.recording
+    # Neither strace nor a saved recording tells of ports.
+    if order.job.options.recorder == "strace" or order.job.options.recording is not None:
+        trial = at.record(order.subject, order.job.world_timeout_s(trial.outcome.seconds))
+    is_unseen = trial.outcome.timed_out or trial.admits(Blind.HIDDEN)
+    return not (is_unseen or trial.ports or trial.outside_changes)
 
 
 def _trace_commands(order: Order, recorder: Recorder) -> Habits:

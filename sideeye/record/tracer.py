@@ -88,7 +88,8 @@ def record(
             with Session(launch, instructions, journal_fd, data.fd, witness_fd) as session:
                 _follow(session, transcript, on_pause, on_change)
                 if transcript.refusal is not None:
-                    raise transcript.refusal
+                    # An outsider's save must outlive the restore, whatever else went wrong.
+                    raise Unaccounted(transcript.refusal.refusal, transcript.witness.unaccounted)
                 outcome = session.outcome(transcript.ended, transcript.processes.leftovers)
         except BaseException:
             if arrivals and transcript.ended is None:
@@ -185,6 +186,7 @@ def _recording(
         unverified=transcript.unverified,
         outside_changes=transcript.outside.changed,
         not_tested=tuple(transcript.not_tested),
+        ports=frozenset(transcript.outside.ports),
         children_created=transcript.processes.children_created,
         threads_created=transcript.processes.threads_created,
         image_changes=transcript.processes.image_changes,
