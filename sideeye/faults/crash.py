@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from sideeye.model.effects import Close
 from sideeye.model.recording import Recording
+from sideeye.model.tree import InodeId, Kind, Tree
 from sideeye.model.world import World, WorldId
 
-_OPS_BETWEEN_CHECKPOINTS = 256
+_OPS_APART_MIN = 256
+_CHECKPOINTS_MAX = 8
+"""Each holds its own copy of much of the inode table."""
 
 
 class Crash:
@@ -14,18 +22,42 @@ class Crash:
     def __init__(self, recording: Recording) -> None:
         self._recording = recording
         self._checkpoints = [recording.initial]
+        self._ops_apart = max(_OPS_APART_MIN, len(recording.ops) // _CHECKPOINTS_MAX + 1)
         self._tree = recording.initial
         self._applied = 0
 
     def world(self, id: WorldId) -> World:
         recording, wanted = self._recording, id.point - 1
-        nearest = min(wanted // _OPS_BETWEEN_CHECKPOINTS, len(self._checkpoints) - 1)
-        if not nearest * _OPS_BETWEEN_CHECKPOINTS <= self._applied <= wanted:
+        nearest = min(wanted // self._ops_apart, len(self._checkpoints) - 1)
+        if not nearest * self._ops_apart <= self._applied <= wanted:
             self._tree = self._checkpoints[nearest]
-            self._applied = nearest * _OPS_BETWEEN_CHECKPOINTS
+            self._applied = nearest * self._ops_apart
         while self._applied < wanted:
-            self._tree = recording.ops[self._applied].apply(self._tree)
+            op = recording.ops[self._applied]
+            self._tree = op.apply(self._tree)
+            if self._is_last_touch[self._applied]:
+                self._tree = _sharing(self._tree, recording.final, op.effects[-1].inode)
             self._applied += 1
-            if self._applied == len(self._checkpoints) * _OPS_BETWEEN_CHECKPOINTS:
+            if self._applied == len(self._checkpoints) * self._ops_apart:
                 self._checkpoints.append(self._tree)
         return World(id, self._tree, recording.output_size_at(id.point), id.point == recording.end)
+
+    @cached_property
+    def _is_last_touch(self) -> bytes:
+        """For each op, whether no later one changes the inode of its last effect."""
+        later: set[InodeId] = set()
+        flags = bytearray()
+        for op in reversed(self._recording.ops):
+            changed = [each.inode for each in op.effects if not isinstance(each, Close)]
+            flags.append(bool(changed) and op.effects[-1].inode in set(changed) - later)
+            later.update(changed)
+        return bytes(flags[::-1])
+
+
+def _sharing(tree: Tree, final: Tree, inode: InodeId) -> Tree:
+    """A finished file takes the final tree's node, so that many files are not all held twice."""
+    mine, theirs = tree.get(inode), final.get(inode)
+    if mine is None or theirs is None or mine.kind is not Kind.FILE:
+        return tree
+    same = replace(mine, content=theirs.content) == theirs
+    return tree.with_inode(inode, theirs) if same else tree

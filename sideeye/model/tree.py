@@ -5,8 +5,9 @@ Paths are bytes relative to the state directory, which is itself `b""`.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
+from itertools import product
 from typing import Any
 
 from immutables import Map
@@ -22,6 +23,7 @@ NO_ENTRIES: Map[bytes, InodeId] = Map()
 
 # (length, inode edited, earlier edits). Trees with a common ancestor share their earlier edits.
 _Edits = tuple[int, InodeId, Any]
+_Link = tuple[InodeId, bytes]
 
 
 class Kind(str, Enum):
@@ -47,7 +49,7 @@ class Inode(Struct, frozen=True, gc=False):
     xattrs: Xattrs = ()
     """Sorted by name."""
     entries: Map[bytes, InodeId] = NO_ENTRIES
-    links: tuple[tuple[InodeId, bytes], ...] = ()
+    links: tuple[_Link, ...] = ()
     """The (directory, name) entries that lead here."""
     device: int = 0
     stamped: bool = False
@@ -155,7 +157,7 @@ class Tree:
                 pending.extend((join(path, name), child) for name, child in entries)
 
     def with_inode(self, inode: InodeId, node: Inode) -> Tree:
-        return Tree(self._inodes.set(inode, node), (self._edits[0] + 1, inode, self._edits))
+        return Tree(self._inodes.set(inode, node), _with_edit(self._edits, inode))
 
     def edit(self, inode: InodeId, **fields: object) -> Tree:
         return self.with_inode(inode, replace(self._inodes[inode], **fields))
@@ -171,11 +173,12 @@ class Tree:
         inode = entries.get(name)
         if inode is None:
             return self
-        links = tuple(link for link in self._inodes[inode].links if link != (parent, name))
+        links = tuple(filter((parent, name).__ne__, self._inodes[inode].links))
         return self.edit(parent, entries=entries.delete(name)).edit(inode, links=links)
 
     def edited_inodes(self, other: Tree) -> set[InodeId] | None:
-        """The inodes edited on the way from one tree to the other; None if they are unrelated.
+        """The inodes edited on the way from one tree to the other, and perhaps a few more; None if
+        they are unrelated.
 
         Only in related trees does one id mean one file.
         """
@@ -190,8 +193,9 @@ class Tree:
             longer = longer[2]
         return edited
 
-    def changed_paths(self, other: Tree) -> set[bytes]:
-        """Every path at which the trees may differ, in any way. It may hold others too.
+    def changed_paths(self, other: Tree, *, link_counts: bool = False) -> set[bytes]:
+        """Every path at which the trees may differ. It may hold others too. A new or lost name
+        changes a file's other names only with `link_counts`.
 
         Between related trees this costs the edits that separate them, not the size of either.
         """
@@ -202,6 +206,10 @@ class Tree:
         for inode in edited:
             mine, theirs = self._inodes.get(inode), other._inodes.get(inode)
             if mine is theirs:
+                continue
+            if not link_counts and (links := _relinked_only(mine, theirs)) is not None:
+                for (parent, name), tree in product(links, (self, other)):
+                    paths.update(join(above, name) for above in tree.paths(parent))
                 continue
             moved = mine is None or theirs is None or mine.links != theirs.links
             for tree, node in ((self, mine), (other, theirs)):
@@ -214,3 +222,25 @@ class Tree:
     def _add(self, parent: InodeId, name: bytes, node: Inode) -> Tree:
         inode = len(self._inodes)
         return self.with_inode(inode, node).link(parent, name, inode)
+
+
+def _with_edit(edits: _Edits, inode: InodeId) -> _Edits:
+    """Calls edit a file and its directory by turns, so a recent entry moves up, and is not added."""
+    length, last, earlier = edits
+    if length and last == inode:
+        return length, inode, earlier
+    if length > 1 and earlier[1] == inode:
+        return length, inode, (earlier[0], last, earlier[2])
+    if length > 2 and (third := earlier[2])[1] == inode:
+        return length, inode, (earlier[0], last, (third[0], earlier[1], third[2]))
+    return length + 1, inode, edits
+
+
+def _relinked_only(one: Inode | None, other: Inode | None) -> Iterable[_Link] | None:
+    """The names that only one version of a hard-linked file has, if that is all that differs."""
+    if one is None or other is None or one.entries or len(one.links) + len(other.links) < 3:
+        return None
+    if one.content is not other.content or replace(one, links=other.links) != other:
+        return None
+    fewer, more = sorted((one.links, other.links), key=len)
+    return more[len(fewer) :] if more[: len(fewer)] == fewer else {*fewer} ^ {*more}

@@ -19,7 +19,7 @@ class WorldKeys:
         self._key = 0
 
     def key(self, tree: Tree) -> int:
-        for path in tree.changed_paths(self._tree):
+        for path in tree.changed_paths(self._tree, link_counts=True):
             old, new = self._tree.at(path), tree.at(path)
             if old is not new:
                 self._key += _term(path, new) - _term(path, old)

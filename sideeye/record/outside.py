@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 
 from sideeye.model.command import Launch
-from sideeye.model.tree import InodeId, Tree, is_within, join
+from sideeye.model.tree import InodeId, Tree, is_within, join, lineage
 from sideeye.native.journal import Bound, Created, Leaving, Moved, Named, Outside, Removed
 
 OnArrival = Callable[[bytes, Tree, InodeId], None]
@@ -25,6 +26,10 @@ class OutsideWorld:
         self._named: set[bytes] = set()
         self._changed: set[bytes] = set()
         self._history: list[Created | Moved] = []
+        self._steps_at: dict[bytes, list[int]] = {}
+        """By path, the indexes of the steps that put something there."""
+        self._moved_into: set[bytes] = set()
+        """Each place that something was moved to, and all above it."""
         self._linked_in: dict[bytes, tuple[Tree, InodeId]] = {}
         self._saved: set[bytes] = set()
         self.ports: set[int] = set()
@@ -49,8 +54,10 @@ class OutsideWorld:
         (self._named if isinstance(record, Named) else self._changed).add(record.path)
         if isinstance(record, Moved):
             self._changed.add(record.new_path)
-        if isinstance(record, Created | Moved):
-            self._history.append(record)
+            self._moved_into.update(lineage(record.new_path))
+            self._add_step(record, record.new_path, *([record.path] if record.exchanged else []))
+        elif isinstance(record, Created):
+            self._add_step(record, record.path)
         # A link into the state and an unlink outside it are a move in two steps.
         if isinstance(record, Removed) and (linked := self._linked_in.pop(record.path, None)):
             self._report(record.path, *linked, len(self._history))
@@ -67,11 +74,19 @@ class OutsideWorld:
         """Or taken by it from the state."""
         return self._origin(path, len(self._history)) is None
 
+    def _add_step(self, step: Created | Moved, *places: bytes) -> None:
+        for place in places:
+            self._steps_at.setdefault(place, []).append(len(self._history))
+        self._history.append(step)
+
+    def _last_step_to(self, path: bytes, before: int) -> int:
+        """The last that put something at `path` or above it; -1 if none did."""
+        lists = (self._steps_at.get(place, ()) for place in lineage(path))
+        return max((each[n - 1] for each in lists if (n := bisect_left(each, before))), default=-1)
+
     def _save_beforehand(self, path: bytes) -> None:
         when = len(self._history)
-        holds_older = self._origin(path, when) is not None or any(
-            isinstance(step, Moved) and is_within(step.new_path, path) for step in self._history
-        )
+        holds_older = self._origin(path, when) is not None or path in self._moved_into
         if self._on_arrival and self.read and holds_older and (found := self.read(path)):
             self._report(path, *found, when)
 
@@ -99,7 +114,8 @@ class OutsideWorld:
 
     def _origin(self, path: bytes, when: int) -> bytes | None:
         """Where `path` was before the run; None if the run made it, or took it from the state."""
-        for index in reversed(range(when)):
+        index = when - 1
+        while index >= 0:
             step = self._history[index]
             if isinstance(step, Created):
                 if is_within(path, step.path):
@@ -110,6 +126,7 @@ class OutsideWorld:
                 path = step.new_path + path[len(step.path) :]
             if is_within(path, self.state):
                 return None
+            index = self._last_step_to(path, index)
         return path
 
     def _counted(self, paths: set[bytes]) -> frozenset[bytes]:
