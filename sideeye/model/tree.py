@@ -225,7 +225,7 @@ class Tree:
 
 
 def _with_edit(edits: _Edits, inode: InodeId) -> _Edits:
-    """Calls edit a file and its directory by turns, so a recent entry moves up, and is not added."""
+    """Calls edit a file and its directory by turns, so a recent entry only moves up."""
     length, last, earlier = edits
     if length and last == inode:
         return length, inode, earlier
