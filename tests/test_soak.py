@@ -1,5 +1,16 @@
-from spike.soak import soak
+from typing import get_args
+
+from sideeye.model.define import Fault
+from spike.soak import MOVERS, WAYS, Round, soak
 
 
-def test_a_short_soak_leaves_the_state_whole_and_no_process():
-    assert soak(rounds=12, seed=0).total() == 12
+def test_a_short_soak_loses_nothing_and_leaves_no_process():
+    tally, failures = soak(rounds=12, seed=0, jobs=2)
+    assert failures == []
+    assert sum(tally[f"fault {fault}"] for fault in get_args(Fault)) == 12
+
+
+def test_the_rounds_draw_every_fault_in_every_way_with_every_mover():
+    rounds = [Round.draw(1, number) for number in range(5000)]
+    drawn = {(each.fault, each.way, move.mover) for each in rounds for move in each.moves}
+    assert len(drawn) == len(get_args(Fault)) * len(WAYS) * len(MOVERS)
