@@ -115,8 +115,11 @@ class Judging(Struct, frozen=True, kw_only=True):
             yield from (judge_live(model, id, self.at) for id in ids)
             return
         for item, worlds in self.pool.map(RunLive(model.name, id) for id in ids):
-            is_judged = not any(each.judgement.unjudged for each in worlds)
-            yield worlds if is_judged else judge_live(model, item.id, self.at)
+            if any(each.judgement.unjudged for each in worlds):
+                # A file that this run moves in and returns must not come and go under a worker.
+                self.pool.wait_until_idle()
+                worlds = judge_live(model, item.id, self.at)
+            yield worlds
 
     def settled(self, worlds: Sequence[Judged], *, confirming: bool = False) -> list[Judged]:
         """Believe a live mismatch only if further recordings still end as the first one did.

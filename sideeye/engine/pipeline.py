@@ -82,6 +82,7 @@ def holding(define: Define, options: Options, results: Results) -> Iterator[tupl
             yield job, RealPath(job, held, stack)
     finally:
         results.kept += held.kept if held else ()
+        results.warnings += held.late_warnings if held else ()
 
 
 @contextmanager

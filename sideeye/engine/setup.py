@@ -28,6 +28,7 @@ def set_up(job: Job, at: RealPath, results: Results) -> Subject:
     if "setup" in job.plan.programs:
         job.progress("setup")
         _run_setup(job, at, results)
+        at.let_arrivals_stay()
         # A mount that setup made is the run's doing, not something wrong with the machine.
         with before_recording(Reason.STATE_UNSNAPSHOTABLE):
             initial = at.scan(like=initial)

@@ -17,12 +17,14 @@ from sideeye.engine.job import Job
 from sideeye.model.caveat import Blind
 from sideeye.model.command import Footprint, Launch, Outcome
 from sideeye.model.recording import Injection, Recording
-from sideeye.model.refusal import Reason, Refused, refuse
+from sideeye.model.refusal import Refused
 from sideeye.model.text import shown
 from sideeye.model.tree import InodeId, Tree
 from sideeye.record.accounting import Unaccounted, unaccounted
 from sideeye.record.tracer import OnPause, record
 from sideeye.state.custody.hold import Custody
+from sideeye.state.failures import MovesIn, moves_in
+from sideeye.state.site.census import require_run_within_limits
 from sideeye.state.site.site import Site
 from sideeye.state.store.store import Store
 
@@ -68,6 +70,7 @@ class Workspace(ABC):
         self._site.show(subject.initial, stable_order=True)
         try:
             recording = self._trace(subject, timeout_s, how)
+            require_run_within_limits(recording, self._job.options.limits)
             if isinstance(how, Strace) and how.as_oracle:
                 return recording
             paths = self._site.differences(recording.final)
@@ -83,9 +86,11 @@ class Workspace(ABC):
         if not paths:
             return recording
         # The disk has the last word: a thread may store to a mapping until the kill reaches it.
-        if not recording.admits(Blind.STORES):
-            self._keep_aside(paths)
-        return replace(recording, final=self._site.scan(like=recording.final))
+        try:
+            return replace(recording, final=self._site.scan(like=recording.final))
+        finally:
+            if not recording.admits(Blind.STORES):
+                self._keep_aside(paths)
 
     def run(self, tree: Tree, output: bytes, launch: Launch, timeout_s: float) -> Outcome:
         """Run a command on a world. Nothing that it does there reaches the next one."""
@@ -151,12 +156,13 @@ class RealPath(Workspace):
 
     def change(self, launch: Launch, timeout_s: float) -> Outcome:
         """Run a command whose changes are wanted, such as setup, on whatever is there."""
-        from sideeye.process.run import run
+        from sideeye.workers.runners import change
 
-        try:
-            return run(launch, timeout_s=timeout_s, limits=self._job.options.limits)
-        finally:
-            self._site.disturbed()
+        return change(self._site, launch, timeout_s=timeout_s, limits=self._job.options.limits)
+
+    def let_arrivals_stay(self) -> None:
+        """What has been moved in so far belongs to every world, and is returned only at the end."""
+        self._custody.site.let_arrivals_stay()
 
     def scan(self, like: Tree) -> Tree:
         return self._site.scan(like=like)
@@ -184,13 +190,21 @@ class Copy(Workspace):
         super().__init__(job, worker.site, worker.store)
         self._own = worker
 
+    def run(self, tree: Tree, output: bytes, launch: Launch, timeout_s: float) -> Outcome:
+        """A command that is stopped in front of a move has given no answer, like one that ran out
+        of time. Both are asked again at the real path.
+        """
+        try:
+            return super().run(tree, output, launch, timeout_s)
+        except MovesIn:
+            return Outcome(timed_out=True)
+
     def _worker(self) -> Worker:
         return self._own
 
     def _on_arrival(self, outside_path: bytes, tree: Tree, inode: InodeId) -> None:
         """Stops the run before the move. A world left unjudged is repeated at the real path."""
-        message = f"the operation moves {shown(outside_path)} into the state"
-        raise refuse(Reason.UNSUPPORTED_SYSCALL_OBSERVED, message, "run again with --jobs 1")
+        raise moves_in(outside_path)
 
     def _keep_aside(self, paths: Sequence[bytes]) -> None:
         return None

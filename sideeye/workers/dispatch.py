@@ -134,9 +134,13 @@ class Pool(Generic[Item, Result]):
 
     def on_each(self, item: Item) -> list[Result]:
         """Run one item on every worker."""
+        self.wait_until_idle()
+        return self._crew.on_each(item)
+
+    def wait_until_idle(self) -> None:
+        """A `map` that is under way gives the workers more only when it is next read."""
         while self._out:
             self._collect()
-        return self._crew.on_each(item)
 
     def _dispatch(self, stream: _Stream) -> None:
         members = self._crew.members()

@@ -12,7 +12,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from sideeye.linux import libc
+from sideeye.linux import libc, seccomp
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.text import shown
 from sideeye.process.helper import Helper
@@ -40,6 +40,8 @@ def namespaces_unavailable(private_network: bool = False) -> str | None:
     def attempt(_request: None) -> None:
         enter_mount_namespace()
         bind(os.devnull, os.devnull)
+        with _refusing("a seccomp listener, to stop moves into a worker's copy", "use --jobs 1"):
+            seccomp.hold_calls(())
         if private_network:
             enter_new_network()
 

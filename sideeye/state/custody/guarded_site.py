@@ -52,6 +52,7 @@ class GuardedSite(Site):
         """From a traced run, which accounts for all else that it left."""
         self._record = record
         self._has_admitted = False
+        self._origins: set[bytes] = set()
         self._staying: set[str] = set()
         """Arrivals that are returned only at the end."""
         self._unwatched: tuple[int, Tree | None] | None = None
@@ -110,6 +111,7 @@ class GuardedSite(Site):
             if (found := scan_entry(now_at, store, self._limits)) is None:
                 return
             self._has_admitted = True
+            self._origins.add(origin)
             save_arrival(self._record, self.path, origin, *found, now_at)
         with suppress(OSError), Descriptor(os.open(now_at, HANDLE)) as fd:
             top = os.fstat(fd)
@@ -121,8 +123,12 @@ class GuardedSite(Site):
         """Until the end. Setup may have put a link to the state where the file was."""
         if self._has_admitted:
             self._staying = set(self._record.files(ARRIVAL_PREFIX))
+            self._origins.clear()
 
     def expect_unwatched(self) -> None:
+        """What has come in before may come again, and was born anew when it was returned."""
+        for origin in sorted(self._origins):
+            self.admit(origin, origin)
         self._unwatched = self._unwatched or (libc.file_clock_ns(), self.known_tree())
 
     def disturbed(self) -> None:

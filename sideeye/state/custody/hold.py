@@ -108,6 +108,14 @@ class Custody:
         """All that was kept aside. The final restore may add to it."""
         return self.site.kept if hasattr(self, "site") else []
 
+    @property
+    def late_warnings(self) -> list[str]:
+        """Known once the commands have run."""
+        return [
+            f"the {role} was stopped in front of a setuid program, and run again from its start"
+            for role in sorted(self.site.restarted)
+        ]
+
     def keep_aside(self, paths: Iterable[bytes]) -> str:
         """Copy these entries of the state to a lasting directory, and return it."""
         assert self._record is not None

@@ -8,9 +8,10 @@ from collections import Counter
 from itertools import islice
 
 from sideeye.model.options import Limits
+from sideeye.model.recording import Recording
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.text import counted, shown
-from sideeye.model.tree import InodeId, Kind, Tree
+from sideeye.model.tree import InodeId, Kind
 from sideeye.state.reading import data_size, walk
 
 _NAMED_MAX = 3
@@ -65,9 +66,12 @@ def require_within_limits(root: str, root_fd: int, limits: Limits, *, force: boo
     _require_fitting(root, census, limits)
 
 
-def require_tree_within_limits(root: str, tree: Tree, limits: Limits) -> None:
-    """The same for what a command has made of the directory."""
-    census = _Census()
+def require_run_within_limits(recording: Recording, limits: Limits) -> None:
+    """The same for what the operation left, and for the depth of all that it named."""
+    root, tree, census = recording.state, recording.final, _Census()
+    for path in {path for op in recording.ops if op.effects for path in op.paths}:
+        if not path.startswith(b"/") and path.count(b"/") >= limits.depth:
+            raise too_deep(root, path, limits)
     seen: set[InodeId] = set()
     for path, inode, node in islice(tree.walk(), 1, None):
         if path.count(b"/") >= limits.depth:
