@@ -55,3 +55,5 @@ class Footprint(Struct, frozen=True, kw_only=True):
     changed: frozenset[bytes] = frozenset()
     ports: frozenset[int] = frozenset()
     """Fixed TCP and UDP ports that it bound. An abstract unix socket counts as port -1."""
+    names_output: bool = False
+    """It looked at the file in SIDEEYE_OUTPUT."""

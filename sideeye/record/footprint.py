@@ -53,4 +53,5 @@ def footprint(
         named=outside.named,
         changed=outside.changed | ({_ANYTHING} if transcript.has_hidden_process else set()),
         ports=frozenset(outside.ports),
+        names_output=outside.names_output,
     )

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from sideeye.model.caveat import Blind, Caveat
 from sideeye.native.journal import Note, Topic
+from sideeye.record.refusals import DENY_ASYNCHRONOUS
 
 _INOTIFY_LIMITS = {
     errno.EMFILE: "raise the sysctl fs.inotify.max_user_instances",
@@ -40,7 +41,7 @@ def suspect(caveats: Iterable[Caveat]) -> tuple[str, str]:
         if each.kind is Blind.RING:
             return (
                 f"; {program} uses io_uring, whose calls cannot be traced",
-                "run again with --deny io_uring, which makes programs fall back to plain calls",
+                DENY_ASYNCHRONOUS,
             )
         if each.kind is Blind.HIDDEN:
             return (

@@ -41,6 +41,10 @@ class OutsideWorld:
         return self._counted(self._named | self._changed)
 
     @property
+    def names_output(self) -> bool:
+        return self._output in self._named
+
+    @property
     def changed(self) -> frozenset[bytes]:
         return self._counted(self._changed)
 

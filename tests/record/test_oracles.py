@@ -39,7 +39,7 @@ def test_a_write_through_io_uring(bench, unseen, way):
     error = unaccounted(bench, [unseen, way, "state/f"])
     assert error.paths == [b"f"]
     assert "unseen uses io_uring" in error.refusal.message
-    assert "--deny io_uring" in error.refusal.next_step
+    assert "--deny io_uring --deny aio" in error.refusal.next_step
 
     assert "write f" in summary(bench.record([unseen, way, "state/f"], deny=["io_uring"]))
     assert "io_uring" in str(bench.record([unseen, way, "elsewhere"]).not_tested[0])

@@ -36,6 +36,9 @@ def traced(
     launch: Launch, strace: str, log: str, *, with_data: bool, deny: Collection[Deniable]
 ) -> Launch:
     """The operation stays the first process, so its end and its status are those of the run."""
+    if launch.terminal:
+        message = "strace cannot give the operation a terminal"
+        raise refuse(Reason.DEFINE_INVALID, message, "use the default recorder, with no --oracle")
     locate(launch)
     argv = _strace_argv(_find(strace), log, with_data, deny)
     program = launch.program
