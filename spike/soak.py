@@ -40,6 +40,7 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE, *[signa
 _PATIENCE_S = 120
 _SAVED = b"saved by an outsider\n"
 _DAEMON = "(setsid sleep 600 < /dev/null > /dev/null 2>&1 &)"
+_RECOVERY = ("--recovery", "./recover", "--recovery-check", "./check")
 OPERATIONS = {
     "by rename": "echo new > t && mv t f",
     "synced": "echo new > t && sync t && mv t f",
@@ -88,11 +89,12 @@ class Round(NamedTuple):
             number,
             rng.choice(get_args(Fault)),
             rng.choice([*WAYS, "workers"]),
-            rng.choice(list(OPERATIONS)),
+            # A recovery runs only after a failure.
+            "in place" if "recovery" in movers else rng.choice(list(OPERATIONS)),
             tuple(Move(mover, *(rng.random() < 0.5 for _ in range(3))) for mover in movers),
-            rng.randint(1, 8) if rng.random() < 0.35 else None,
+            rng.choice((1, 2, 3, 3, 4, 5, 6, 8)) if rng.random() < 0.4 else None,
             rng.choice(("notes", "fresh")),
-            rng.choice(SIGNALS) if rng.random() < 0.6 else None,
+            rng.choice(SIGNALS) if rng.random() < 0.5 else None,
             rng.random(),
             rng.random() < 0.5,
         )
@@ -206,8 +208,9 @@ def _explore(scene: Scene, drawn: Round) -> tuple[int, bool]:
         stop, stop_time = drawn.stop, started + drawn.stop_at * _seconds.get(kind, 0.5)
         pid = scene.start(
             *("explore", "--state", "state", "--setup", "./setup", "--operation", "./op"),
-            *("--check", "./check", "--recovery", "./recover", "--recovery-check", "./check"),
-            *("--fault", drawn.fault, "--recordings", "2", "--json", "report.json"),
+            *("--check", "./check", "--fault", drawn.fault, "--json", "report.json"),
+            *("--recordings", "2" if drawn.save_in_run else "1"),
+            *(_RECOVERY if any(move.mover == "recovery" for move in drawn.moves) else ()),
             *WAYS[drawn.way],
         )
         ended = processes.open_pidfd(pid)
