@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property, partial
 
+from sideeye.engine.clock import Clock, may_hold_its_times, notices_moved_times
 from sideeye.engine.job import Job
 from sideeye.engine.workspace import Subject, Workspace
 from sideeye.faults.crash import Crash as Prefixes
@@ -24,9 +25,12 @@ class Order:
         self.job, self.subject, self.number = job, subject, number
         self.recording, self.panel = recording, panel
         self.claim_size = job.plan.claim_size(recording.outcome.stdout)
+        self.needs_recorded_times: bool | None = None
+        """The view or the check notices when mtimes move, so they are left as they were."""
         self.answers: dict[WorldKey, Answers] = {}
         self._prefixes = Prefixes(recording)
         self._keys = WorldKeys(recording.initial)
+        self._clock = Clock(recording.initial)
         self.forget_answers()
 
     def at(self, point: int) -> World:
@@ -61,7 +65,18 @@ class Order:
             self.answers[self._keys.key(self.recording.initial), 0] = self.panel.old
 
     def ask(self, world: World, at: Workspace) -> Answers:
-        return self.panel.observe(world.tree, world.output, at)
+        return self.observe(world.tree, world.output, at)
+
+    def observe(self, tree: Tree, output: bytes, at: Workspace) -> Answers:
+        """As if the fault had just struck."""
+        if self.needs_recorded_times is None:  # On a cluster, where no control has run yet.
+            self.needs_recorded_times = notices_moved_times(self.panel, self.recording, at)
+        if self.panel.launches and not self.needs_recorded_times:
+            answers = self.panel.observe(tree, output, self._clock.before(at))
+            # Only the recorded times agree with what the program noted of them.
+            if not (self._may_hold_its_times and all(a.succeeded for a in answers.given.values())):
+                return answers
+        return self.panel.observe(tree, output, at)
 
     def judge(self, world: World, at: Workspace) -> Judgement:
         """Of a derived world. Asks only about one that is new."""
@@ -71,6 +86,10 @@ class Order:
         if key not in self.answers:
             self.answers[key] = self.ask(world, at)
         return self.panel.judge(world, self.answers[key])
+
+    @cached_property
+    def _may_hold_its_times(self) -> bool:
+        return may_hold_its_times(self.recording)
 
     @cached_property
     def _at_marker(self) -> Tree:
@@ -96,4 +115,6 @@ def fit_order(
     if panel.launches:
         job.progress("controls")
     allow = partial(job.world_timeout_s, declared_s=job.options.check_timeout_s)
-    return Order(job, subject, number, recording, panel.fitted(recording, at, allow))
+    order = Order(job, subject, number, recording, panel.fitted(recording, at, allow))
+    order.needs_recorded_times = notices_moved_times(order.panel, recording, at)
+    return order

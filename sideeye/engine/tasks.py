@@ -53,7 +53,8 @@ def judge_live(model: FaultModel, id: WorldId, at: Workspace) -> list[Judged]:
         return [Judged(id, Judgement(unjudged=worlds))]
     judged = []
     for world in worlds:
-        answers = order.ask(world, at)
+        # Its fault has just struck, so its times are right as they are.
+        answers = order.panel.observe(world.tree, world.output, at)
         is_hidden = (
             model.hides_the_fault(world)
             and define.marker is None
@@ -68,7 +69,7 @@ def judge_live(model: FaultModel, id: WorldId, at: Workspace) -> list[Judged]:
 def ask_control(order: Order, control: Control, at: Workspace) -> Answers:
     world = control.world(order.recording)
     assert world is not None
-    return order.panel.observe(*world, at)
+    return order.observe(*world, at)
 
 
 class Task:

@@ -138,13 +138,17 @@ class SetAttributes(_Effect, frozen=True, gc=False):
         return tree.edit(self.inode, **{k: v for k, v in fields.items() if v is not None})
 
 
-class SetTimes(_Effect, frozen=True, gc=False):
+class SetTimes(_Effect, frozen=True, gc=False, omit_defaults=True):
     inode: InodeId
     atime_ns: int
     mtime_ns: int
+    stamped: bool = False
+    """The mtime is a reading of the clock during the run, as `touch` sets."""
 
     def apply(self, tree: Tree, time_ns: int) -> Tree:
-        return tree.edit(self.inode, atime_ns=self.atime_ns, mtime_ns=self.mtime_ns, stamped=False)
+        return tree.edit(
+            self.inode, atime_ns=self.atime_ns, mtime_ns=self.mtime_ns, stamped=self.stamped
+        )
 
 
 class SyncScope(str, Enum):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import stat
+import time
 
 from sideeye.model import effects
 from sideeye.model.content import EMPTY, Content, Source
@@ -57,7 +58,7 @@ class Translator:
                     inode, stat.S_IMODE(mode), uid, gid, self._take_xattrs()
                 )
             case journal.Times(inode, atime_ns, mtime_ns):
-                return effects.SetTimes(inode, atime_ns, mtime_ns)
+                return effects.SetTimes(inode, atime_ns, mtime_ns, self._is_stamp(mtime_ns))
             case journal.Synced(inode, scope, start, end):
                 return effects.Sync(inode, scope, start, None if end < 0 else end)
             case journal.SyncFailed(inode):
@@ -68,6 +69,9 @@ class Translator:
                 self._content = self._content.write(offset, length, self._data, self._data_size)
                 self._data_size += length
         return None
+
+    def _is_stamp(self, mtime_ns: int) -> bool:
+        return self._began_ns <= mtime_ns <= time.time_ns()
 
     def _take_xattrs(self) -> Xattrs:
         xattrs, self._xattrs = self._xattrs, []
@@ -86,5 +90,5 @@ class Translator:
             held.resize(born.size) if kind is Kind.FILE else Content.of(born.target),
             self._take_xattrs(),
             device=born.device,
-            stamped=born.mtime_ns >= self._began_ns,
+            stamped=self._is_stamp(born.mtime_ns),
         )

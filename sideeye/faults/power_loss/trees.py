@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from sideeye.faults.power_loss.bits import Mask, members
 from sideeye.faults.power_loss.file_bytes import FileBytes, Tear, surviving
 from sideeye.faults.power_loss.units import Attr, Data, Entry, InodeUnit, Name, UnitLog
+from sideeye.model.effects import SetTimes
 from sideeye.model.recording import Recording
 from sideeye.model.tree import Inode, InodeId, Kind, Tree
 
@@ -140,7 +141,8 @@ class TreeBuilder:
         for number in disk.stamps.survivors_backwards():
             unit = self._log.units[number]
             if isinstance(unit, Attr) and unit.mtime_ns is not None:
-                return unit.mtime_ns, False
+                effects = self._recording.ops[unit.point - 1].effects
+                return unit.mtime_ns, any(isinstance(e, SetTimes) and e.stamped for e in effects)
             return self._recording.ops[unit.point - 1].time_ns, True
         return disk.history.base.mtime_ns, disk.history.base.stamped
 
