@@ -11,7 +11,8 @@ from sideeye.model.text import listed, shown
 
 _REPLACE = (
     "Write the new content to a temporary file in the same directory, fsync it, rename it over "
-    "{name}, then fsync the directory."
+    "{name}, then fsync the directory. Keep the old file's mode and owner, and if it is a "
+    "symlink, replace its target."
 )
 
 

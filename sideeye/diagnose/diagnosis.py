@@ -23,7 +23,8 @@ _EXAMINED_MAX = 32
 
 
 class Diagnoser:
-    """A check or view names no path, so for one a diagnosis needs a single evident suspect.
+    """A check or view names no path, so a file is blamed for one only if putting it right
+    `mends` the world.
 
     `marker` tells a success claim made before an injected error from one made after it.
     """
@@ -34,7 +35,9 @@ class Diagnoser:
         *,
         is_scratch: Callable[[bytes], bool] = lambda path: False,
         marker: bytes | None = None,
+        mends: Callable[..., bool] = lambda *paths: True,
     ) -> None:
+        self._mends = mends
         self._recording = recording
         self._is_scratch = is_scratch
         self._marker = marker
@@ -64,10 +67,14 @@ class Diagnoser:
             return _first(self._damage(path, world.tree, point, stopped=True) for path in damaged)
         if _breaks_claim(violations):
             return self._unfinished(violations, point)
-        if (path := self._changes.half_written.at(point)) is not None:
+        if (path := self._changes.half_written.at(point)) is not None and self._mends(path):
             return self._damage(path, world.tree, point, stopped=True)
-        done, pending = self._changes.out_of_step(point)
-        return cures.several_files_one_by_one(done, pending) if done and pending else None
+        return self._out_of_step(*self._changes.out_of_step(point))
+
+    def _out_of_step(self, done: Sequence[bytes], pending: Sequence[bytes]) -> Diagnosis | None:
+        if done and pending and (self._mends(*done) or self._mends(*pending)):
+            return cures.several_files_one_by_one(done[:3], pending[:3])
+        return None
 
     def _after_power_cut(
         self, world: World, violations: Sequence[Violation], claimed: bool, lost: Sequence[LostCall]
@@ -76,6 +83,11 @@ class Diagnoser:
         damaged = _paths(violations, _DAMAGE_RULES)
         undone = _paths(violations, (Rule.NOT_DURABLE,))
         affected = [path for path in self._lost_paths(lost) if not self._is_scratch(path)]
+        if not (damaged or undone):
+            # Files that are lost together may each be needed, so that none mends it alone.
+            affected = list(dict.fromkeys(affected))
+            together = affected if len(affected) > 1 and self._mends(*affected) else []
+            affected = list(filter(self._mends, affected)) or together
         suspects = damaged or undone or affected
         if found := _first(self._unsynced_rename(path, tree, point) for path in suspects):
             return found
@@ -102,7 +114,8 @@ class Diagnoser:
         point, failed = index.injected[0], index.op(index.injected[0])
         named = _paths(violations, _DAMAGE_RULES)
         hit = [index.op(later).paths[-1] for later in index.injected[:_EXAMINED_MAX]]
-        suspects = named or [path for path in hit if self._is_mixed(path, tree, expected)]
+        mixed = (path for path in dict.fromkeys(hit) if self._is_mixed(path, tree, expected))
+        suspects = named or list(filter(self._mends, mixed))
         damage = _first(self._damage(path, tree, end, stopped=False) for path in suspects)
         if (published := self._published(point, tree, expected, named)) is not None:
             sequel = f"goes on to put the damaged file in place as {shown(published)}"
@@ -190,7 +203,7 @@ class Diagnoser:
                 return None
             elif initial.find(path) is not None:
                 done.append(path)
-        return cures.several_files_one_by_one(done[:3], pending[:3]) if done and pending else None
+        return self._out_of_step(done, pending)
 
     def _published(
         self, point: int, tree: Tree, expected: Tree, named: Sequence[bytes]
@@ -200,7 +213,9 @@ class Diagnoser:
         for op in islice(self._recording.ops, point, None):
             if op.path == damaged and op.new_path is not None and op.effects:
                 target = op.new_path
-                blamed = target in named if named else self._is_mixed(target, tree, expected)
+                if named:
+                    return target if target in named else None
+                blamed = self._is_mixed(target, tree, expected) and self._mends(target)
                 return target if blamed else None
         return None
 
