@@ -205,6 +205,11 @@ void staging_end(const struct call *call, int64_t result)
     } else if (action == UNLINK && place->status.st_nlink == 1) {
         settle(file, 0);
     }
+    /* What is cut off a file of the state was not saved, so the cut has to count as on disk. */
+    if (place->inode != NO_ID) {
+        ranges_remove(&file->old, file->least_size, INT64_MAX);
+        file->disk_size = file->least_size;
+    }
 }
 
 /* False if the file has changed where its old bytes are not known. */

@@ -115,7 +115,10 @@ def test_a_file_from_before_the_run_can_lose_only_its_changes(bench):
     assert outcomes(bench.record(staging("write 1 2"))) == {b"0123", b"0aa3"}
 
 
-@pytest.mark.parametrize(("steps", "durable"), [("write 0 3", b""), ("write 0 3; fsync", b"aaa")])
+@pytest.mark.parametrize(
+    ("steps", "durable"),
+    [("write 0 3", b""), ("write 0 3; fsync", b"aaa"), ("write 0 3; fsync; truncate 1", b"a")],
+)
 def test_leaving_the_state_and_coming_back_syncs_nothing(bench, steps, durable):
     assert on_disk(bench.record(staging(f"{steps}; leave", "state/tmp"))) == durable
 
