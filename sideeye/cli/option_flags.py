@@ -68,7 +68,8 @@ WORLD_FLAGS = (
         help="Compute worlds from the recording (default), or really kill at each point.",
     ),
     _world("--fail-fast", is_flag=True, help="Stop at the first failing world."),
-    _world("--max-worlds", type=COUNT, help="Judge a sample of at most this many worlds."),
+    _world("--exhaustive", is_flag=True, help="Skip no power-loss world, however many."),
+    _world("--max-worlds", type=COUNT, help="Judge a sample of this many worlds."),
     _world("--time-budget", "time_budget_s", type=TIME, help="Judge a sample for this long."),
     _world("--allow-partial", is_flag=True, help="Allow a PASS although worlds were skipped."),
     _world(

@@ -94,6 +94,9 @@ def check_options(options: Options) -> None:
     for name, value, allowed in choices:
         if value not in allowed:
             raise _invalid(name, value, f"use one of {', '.join(allowed)}")
+    if options.exhaustive and options.max_worlds is not None:
+        message = "--exhaustive lifts the budget that --max-worlds sets"
+        raise refuse(Reason.DEFINE_INVALID, message, "give only one of them")
     if options.shard is not None:
         if not 1 <= options.shard[0] <= options.shard[1]:
             raise _invalid("shard", options.shard, "give K/N with K from 1 to N")

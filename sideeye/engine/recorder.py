@@ -25,7 +25,7 @@ class Recorder:
         self.job, self.subject, self.at = job, subject, at
         self.facts = Recorded()
         self.finals: list[Tree] = []
-        """How each recording ended."""
+        """How the first recording ended, and each that ended otherwise."""
         self._orders: list[list[Step]] = []
         self._common: set[bytes] | None = None
         self._file_names: set[bytes] = set()
@@ -88,7 +88,8 @@ class Recorder:
         facts.unverified = facts.unverified or recording.unverified
         facts.outside_changes |= recording.outside_changes
         facts.caveats |= dict.fromkeys(recording.not_tested)
-        self.finals.append(final)
+        if not self.finals or changed_values(self.finals[0], final):
+            self.finals.append(final)
         names = components(recording.ops)
         self._common = names if self._common is None else self._common & names
         for path in named_paths(recording.ops):

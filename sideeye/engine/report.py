@@ -104,7 +104,8 @@ def summed(parts: Sequence[Coverage]) -> tuple[Coverage, ...]:
         named = dict.fromkeys(name for p in same for name in (*p.families, *p.partial_families))
         partial = tuple(name for name in named if name not in full)
         counts = {name: sum(getattr(part, name) for part in same) for name in _COUNTS}
-        sums.append(replace(same[0], families=full, partial_families=partial, **counts))
+        total = replace(same[0], families=full, partial_families=partial, **counts)
+        sums.append(replace(total, complete=not (total.skipped or total.unjudged)))
     return tuple(sums)
 
 
@@ -226,7 +227,7 @@ def _with_sweeps(made: Report, job: Job, results: Results) -> Report:
         judged = counted(results.answered + live, "world")
     if not panel.launches:
         return made
-    complete = not any(each.skipped or each.unjudged for each in made.coverage)
+    complete = all(each.complete for each in made.coverage)
     return replace(
         made,
         checker=f"{panel.name} passed the controls and judged {judged}",

@@ -51,6 +51,8 @@ class Options(Struct, frozen=True, kw_only=True):
     allow_unverified: bool = False
     allow_partial: bool = False
     fail_fast: bool = False
+    exhaustive: bool = False
+    """No budget of power-loss worlds."""
     max_worlds: int | None = None
     time_budget_s: float | None = None
     setup_timeout_s: float = 600.0

@@ -45,6 +45,8 @@ class Coverage(Document, frozen=True, kw_only=True):
     failing: int
     unjudged: int
     skipped: int
+    complete: bool | None = None
+    """No world was skipped or left unjudged. Reports of 2.0.0 do not say."""
     filesystem: Filesystem | None = None
     families: tuple[str, ...] = ()
     """Power loss: the families that were covered in full."""

@@ -49,7 +49,7 @@ def test_with_no_budget_left_each_call_is_still_lost_alone_and_kept_alone():
 
 def test_one_early_acknowledgement_is_a_kind_of_its_own():
     power_loss = explore("create log", SOUND * 901 + EARLY + SOUND * 98)
-    assert any(map(loses_an_acknowledged_record, power_loss.worlds(64)))
+    assert any(map(loses_an_acknowledged_record, power_loss.worlds(64, linear=False)))
 
 
 def test_a_promise_that_later_output_takes_back_is_cut_while_it_stands():
@@ -69,8 +69,8 @@ def test_the_order_does_not_depend_on_the_budget():
 def test_a_budget_that_just_suffices_skips_nothing():
     power_loss = explore("put f 1", "put t 100; rename t f")
     needed = len(list(power_loss.worlds(None)))
-    assert (len(list(power_loss.worlds(needed))), power_loss.skipped) == (needed, 0)
-    assert len(list(power_loss.worlds(needed - 1))) == needed - 1
+    assert (len(list(power_loss.worlds(needed, linear=False))), power_loss.skipped) == (needed, 0)
+    assert len(list(power_loss.worlds(needed - 1, linear=False))) == needed - 1
     assert power_loss.skipped
 
 
@@ -86,7 +86,7 @@ def test_a_half_done_overwrite_comes_early_among_many_kinds_of_call():
     names = [a + b + "x" for a in "ghijk" for b in "lmnopq"]
     noise = "".join(f"put {name} 9000; " for name in names)
     steps = noise + "write db 0 8192; fsync db; " * 12 + noise
-    worlds = list(explore("put db 8192", steps, "ext4").worlds(64))
+    worlds = list(explore("put db 8192", steps, "ext4").worlds(64, linear=False))
     last_two = [bytes([ord("a") + (len(names) + n) % 26]) * 4096 for n in (10, 11)]
     assert {b"".join(last_two), b"".join(last_two[::-1])} <= {read(w, "db") for w in worlds}
 
@@ -95,7 +95,7 @@ def test_the_stream_does_not_jump_between_distant_trees():
     steps = "".join(f"put t{n} 4; fsync t{n}; rename t{n} f{n}; " for n in range(100))
     power_loss = explore("".join(f"put f{n} 1;" for n in range(100)), steps + "fsync .")
     space = Space(power_loss._space.recording, "posix", False)
-    kept = [space.survivors(world.id).kept for world in power_loss.worlds(1000)]
+    kept = [space.survivors(world.id).kept for world in power_loss.worlds(1000, linear=False)]
     assert sum((one ^ other).bit_count() for one, other in pairwise(kept)) < 20 * len(kept)
 
 

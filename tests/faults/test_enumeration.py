@@ -40,9 +40,11 @@ def test_the_counted_candidates_are_the_drawn_ones():
 def test_over_budget_the_worlds_are_distinct_repeatable_and_accounted_for():
     recording = simulate("create log", "append log 3000; " * 60)
     power_loss, keys = PowerLoss(recording, "posix", False, None), WorldKeys(recording.initial)
-    worlds = list(power_loss.worlds(100))
+    worlds = list(power_loss.worlds(100, linear=False))
     assert len({keys.key(world.tree) for world in worlds}) == len(worlds) == 100
-    assert [world.id for world in power_loss.worlds(100)] == [world.id for world in worlds]
+    assert [world.id for world in power_loss.worlds(100, linear=False)] == [
+        world.id for world in worlds
+    ]
     assert power_loss.skipped > 1500
     assert "forced only" in power_loss.families
     assert "prefixes minus one call" in power_loss.partial_families
@@ -51,14 +53,14 @@ def test_over_budget_the_worlds_are_distinct_repeatable_and_accounted_for():
 def test_a_rare_call_is_not_crowded_out_by_a_common_one():
     noise = "append log 5000; " * 150
     steps = f"{noise} put t 100; rename t f; fsync f; write a 0 1; write b 0 1; {noise}"
-    worlds = list(explore("create log; put a 1; put b 1; put f 1", steps).worlds(120))
+    worlds = list(explore("create log; put a 1; put b 1; put f 1", steps).worlds(120, linear=False))
     assert any(read(world, "a") == b"A" and read(world, "b") != b"B" for world in worlds)
     assert any(read(world, "f") == b"" for world in worlds)
 
 
 def test_a_mapping_that_is_never_synced_leaves_room_for_the_real_data():
     steps = "store shm 0 100; append wal 100; fdatasync wal; print; " * 40
-    worlds = list(explore("put shm 32768; create wal", steps).worlds(300))
+    worlds = list(explore("put shm 32768; create wal", steps).worlds(300, linear=False))
     assert all(len(read(world, "wal")) >= 100 * world.output_size for world in worlds)
     assert {world.output_size for world in worlds} == set(range(41))
 
@@ -71,7 +73,9 @@ def test_what_was_never_synced_of_a_removed_file_stops_counting():
 
 def test_neighbouring_worlds_stay_close_to_each_other_and_to_the_initial_tree():
     recording = simulate("", "; ".join(f"put f{n} 1" for n in range(60)))
-    trees = [world.tree for world in PowerLoss(recording, "xfs", False, None).worlds(600)]
+    trees = [
+        world.tree for world in PowerLoss(recording, "xfs", False, None).worlds(600, linear=False)
+    ]
     distances = sorted(len(one.edited_inodes(other)) for one, other in pairwise(trees))
     assert distances[len(distances) // 2] <= 4
     assert max(tree._edits[0] for tree in trees) < 6 * 61
@@ -81,7 +85,7 @@ def test_tens_of_thousands_of_unsynced_writes_fit_in_little_memory():
     script = """
 from tests.faults.simulated import explore
 power_loss = explore("create log", "append log 64;" * 20_000)
-print(sum(1 for _ in power_loss.worlds(60)), power_loss.skipped)
+print(sum(1 for _ in power_loss.worlds(60, linear=False)), power_loss.skipped)
 print(next(line.split()[1] for line in open("/proc/self/status") if "VmHWM" in line))
 """
     top = Path(__file__).parents[2]

@@ -47,7 +47,7 @@ def test_one_lost_write_is_found_among_hundreds():
         asked.append(world)
         return world.output_size and world.tree.at(b"f").content.read(123 * 4096, 1) == b"A"
 
-    [everything_lost] = power_loss.worlds(1)
+    [everything_lost] = power_loss.worlds(1, linear=False)
     assert power_loss.lost_calls(power_loss.shrink(everything_lost.id, fails)) == (LostCall(124),)
     assert len(asked) < 30
 
@@ -121,7 +121,7 @@ def test_every_turn_of_a_loop_gets_its_sync():
     def fails(world):
         return len(read(world, "log").replace(b"\0", b"")) < 10 * world.output_size
 
-    [first] = power_loss.worlds(1)
+    [first] = power_loss.worlds(1, linear=False)
     syncs = tuple(AddedSync(point, b"log", False) for point in range(1, 151))
     assert power_loss.fix([first.id], fails, 1000) == Fix(syncs, "confirmed")
 

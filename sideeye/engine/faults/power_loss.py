@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -37,28 +36,25 @@ class PowerLoss(FaultModel):
     """The enumeration builds each world anyway, so the last one need not be built again."""
 
     def candidates(self, budget: Budget) -> Selection:
-        losses, max_worlds = self._losses, self.order.job.options.max_worlds
-        most = POWER_LOSS_WORLDS_DEFAULT if budget.worlds is None else max(1, budget.worlds)
-        offered = 0
+        losses, (most, linear) = self._losses, self._limits(budget.worlds)
+        offered, ended = 0, False
 
         def ours() -> Iterator[WorldId]:
-            nonlocal offered
-            for position, world in enumerate(losses.worlds(most)):
+            nonlocal offered, ended
+            for position, world in enumerate(losses.worlds(most, linear=linear)):
                 if budget.is_ours(position):
                     offered, self._offered = offered + 1, world
                     yield world.id
+            ended = True
 
         def left_out(done: int) -> LeftOut:
-            deque(ids, maxlen=0)
+            full, partial = losses.families, losses.partial_families
+            if offered > done or (not ended and losses.skipped):
+                return LeftOut(offered - done + losses.skipped, True, (), full + partial)
             over_budget = losses.skipped if budget.is_ours(0) else 0
-            skipped, full, partial = offered - done, losses.families, losses.partial_families
-            if skipped:
-                return LeftOut(skipped + over_budget, True, (), full + partial)
-            is_lowered = max_worlds is not None and max_worlds < POWER_LOSS_WORLDS_DEFAULT
-            return LeftOut(over_budget, over_budget > 0 and is_lowered, full, partial)
+            return LeftOut(over_budget, over_budget > 0 and not linear, full, partial)
 
-        ids = ours()
-        return Selection(budget.in_time(self.name, ids), None, left_out)
+        return Selection(budget.in_time(self.name, ours()), None, left_out)
 
     def worlds(self, id: WorldId, at: Workspace) -> Sequence[World]:
         if self._offered is not None and self._offered.id is id:
@@ -123,8 +119,10 @@ class PowerLoss(FaultModel):
         if not lossy:
             return list(findings)
         job.progress("looking for the syncs that help")
-        budget = job.options.max_worlds or POWER_LOSS_WORLDS_DEFAULT
-        fix = self._losses.fix(lossy, lambda world: fails(self._with_claim(world)), budget)
+        most, linear = self._limits(job.options.max_worlds)
+        fix = self._losses.fix(
+            lossy, lambda world: fails(self._with_claim(world)), most, linear=linear
+        )
         syncs = tuple(
             AddedSync(
                 path=decoded(sync.path) or ".",
@@ -139,6 +137,14 @@ class PowerLoss(FaultModel):
             else finding
             for finding in findings
         ]
+
+    def _limits(self, share: int | None) -> tuple[int | None, bool]:
+        """The budget, given a share of --max-worlds, and whether the linear worlds may exceed it.
+        Asking for less than the default is a wish to be quick, and needs --allow-partial."""
+        options = self.order.job.options
+        if options.max_worlds is None:
+            return None if options.exhaustive else POWER_LOSS_WORLDS_DEFAULT, True
+        return max(1, share or 0), options.max_worlds >= POWER_LOSS_WORLDS_DEFAULT
 
     def _with_claim(self, world: World) -> World:
         return self.order.with_claim(world, can_lose_data=world.id.loss is not None)

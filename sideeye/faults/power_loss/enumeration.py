@@ -9,7 +9,6 @@ from itertools import chain, islice, repeat
 from sideeye.faults.power_loss.families import FAMILIES, Candidate, Families
 from sideeye.faults.power_loss.route import Place, place_of, route
 from sideeye.faults.power_loss.space import Space, Survivors
-from sideeye.model.options import POWER_LOSS_WORLDS_DEFAULT
 from sideeye.model.world import World, WorldId
 from sideeye.model.world_key import WorldKeys
 
@@ -67,13 +66,10 @@ class Enumeration:
         for candidate, new in self._built([c for c in each if c not in sampled] for each in lists):
             yield from self._take(candidate, new)
 
-    def worlds(self, budget: int | None) -> Iterator[World]:
-        """The stream for a consumer to whom every world costs the same. A budget below the
-        default is the user's wish to be quick, and holds for the linear worlds too."""
-        if budget is None:
-            return self.stream(None)
-        linear = budget >= POWER_LOSS_WORLDS_DEFAULT
-        return self.stream(lambda: len(self._seen) >= budget, linear=linear)
+    def worlds(self, budget: int | None, *, linear: bool = True) -> Iterator[World]:
+        """The stream for a consumer to whom every world costs the same."""
+        spent = None if budget is None else lambda: len(self._seen) >= budget
+        return self.stream(spent, linear=linear)
 
     def _by_value(self) -> Iterator[list[Candidate]]:
         candidates = self._families.candidates()

@@ -31,10 +31,12 @@ class PowerLoss:
         self._enumeration = Enumeration(self._space, self._claim_size)
         return self._enumeration.stream(spent, linear=linear)
 
-    def worlds(self, budget: int | None = POWER_LOSS_WORLDS_DEFAULT) -> Iterator[World]:
+    def worlds(
+        self, budget: int | None = POWER_LOSS_WORLDS_DEFAULT, *, linear: bool = True
+    ) -> Iterator[World]:
         """The stream with a budget of worlds."""
         self._enumeration = Enumeration(self._space, self._claim_size)
-        return self._enumeration.worlds(budget)
+        return self._enumeration.worlds(budget, linear=linear)
 
     @property
     def families(self) -> tuple[str, ...]:
@@ -73,5 +75,11 @@ class PowerLoss:
         failing: Sequence[WorldId],
         fails: Callable[[World], bool],
         budget: int | None = POWER_LOSS_WORLDS_DEFAULT,
+        *,
+        linear: bool = True,
     ) -> Fix:
-        return find_fix(self._space, failing, Judge(self._space, fails), self._claim_size, budget)
+        def explore_again(altered: Space) -> tuple[Enumeration, Iterator[World]]:
+            enumeration = Enumeration(altered, self._claim_size)
+            return enumeration, enumeration.worlds(budget, linear=linear)
+
+        return find_fix(self._space, failing, Judge(self._space, fails), explore_again)

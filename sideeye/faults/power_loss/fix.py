@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Literal, NamedTuple
 
@@ -19,13 +19,15 @@ from sideeye.faults.power_loss.units import InodeUnit, Name, Unit
 from sideeye.model.effects import Sync, SyncScope
 from sideeye.model.op import Op, OpKind
 from sideeye.model.tree import InodeId, Kind
-from sideeye.model.world import WorldId
+from sideeye.model.world import World, WorldId
 
 _ROUNDS_MAX = 12
 _FAILURES_PER_ROUND = 8
 _CANDIDATES_PER_FAILURE = 16
 _REPEATS_OF_A_LOOP = 3
 _PRUNED_SYNCS_MAX = 24
+
+ExploreAgain = Callable[[Space], tuple[Enumeration, Iterator[World]]]
 
 
 class AddedSync(Struct, frozen=True):
@@ -52,13 +54,7 @@ class _Failure(NamedTuple):
     """The op after which a sync still comes before the witness."""
 
 
-def find_fix(
-    space: Space,
-    failing: Sequence[WorldId],
-    judge: Judge,
-    claim_size: int | None,
-    budget: int | None,
-) -> Fix:
+def find_fix(space: Space, failing: Sequence[WorldId], judge: Judge, again: ExploreAgain) -> Fix:
     if not failing:
         return Fix((), "not_searched")
     places: dict[_Place, int] = {}
@@ -73,18 +69,16 @@ def find_fix(
         places |= found
         places |= _rest_of_loops(space, places)
         altered, points = _with_syncs(space, places)
-        worlds = Enumeration(altered, claim_size).worlds(budget)
+        _, worlds = again(altered)
         still_failing = islice(filter(judge.ask, worlds), _FAILURES_PER_ROUND)
         failures = [altered.survivors(world.id) for world in still_failing]
         if not failures:
-            return Fix(
-                _named(space, _pruned(space, places, judge, claim_size, budget)), "confirmed"
-            )
+            return Fix(_named(space, _pruned(space, places, judge, again)), "confirmed")
     return Fix(_named(space, places), "partial" if places else "no_sync_helps")
 
 
 def _pruned(
-    space: Space, places: Iterable[_Place], judge: Judge, claim_size: int | None, budget: int | None
+    space: Space, places: Iterable[_Place], judge: Judge, again: ExploreAgain
 ) -> list[_Place]:
     """Drop the syncs that others made needless, earliest first. A sample cannot show that."""
     kept = sorted(places)
@@ -92,8 +86,8 @@ def _pruned(
         return kept
     for place in kept[:]:
         rest = [other for other in kept if other != place]
-        enumeration = Enumeration(_with_syncs(space, rest)[0], claim_size)
-        if not any(map(judge.ask, enumeration.worlds(budget))):
+        enumeration, worlds = again(_with_syncs(space, rest)[0])
+        if not any(map(judge.ask, worlds)):
             if enumeration.skipped:
                 break
             kept = rest
