@@ -24,7 +24,7 @@ struct sideeye_options {
     int64_t ops_max;
     int64_t data_bytes_max;
 
-    /* Ops are numbered from 1, and 0 is none. */
+    /* Ops are numbered from 1, and 0 is none. A kill that follows an injected op comes at once. */
     int64_t kill_before;
     int64_t inject_at;
     int inject_errno;

@@ -121,6 +121,9 @@ void op_end(struct task *task, int64_t result)
     witness_drain(true);
     journal_call(call, call->row->name, result < 0 ? (int)-result : 0, time_ns);
     ops_done++;
+    /* A kill inside a write: the program must not learn that it fell short. */
+    if (call->injected && ops_done + 1 == options->kill_before)
+        end_run(END_KILLED);
     if (result < 0)
         return;
     inject_observe(call);

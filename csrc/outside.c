@@ -28,7 +28,10 @@ enum need outside_begin(struct task *task)
     const struct call *call = &task->call;
     const struct place *first = &call->first;
     enum action action = call->row->action;
-    if (options->footprint && first->directory_fd >= 0)
+    /* Such an open learns nothing of the file. If a write follows, that is noted as a change. */
+    bool only_writes =
+        is_open(action) && (call->flags & (O_ACCMODE | O_CREAT | O_EXCL)) == (O_WRONLY | O_CREAT);
+    if (options->footprint && first->directory_fd >= 0 && !only_writes)
         outside_note(R_NAMED, first);
     if (options->footprint)
         outside_note(R_NAMED, &call->second);

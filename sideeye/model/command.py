@@ -52,6 +52,8 @@ class Footprint(Struct, frozen=True, kw_only=True):
     outcome: Outcome
     named: frozenset[bytes] = frozenset()
     """In any call, even a failed one."""
+    read: frozenset[bytes] = frozenset()
+    """The same, less those that it only wrote to."""
     changed: frozenset[bytes] = frozenset()
     ports: frozenset[int] = frozenset()
     """Fixed TCP and UDP ports that it bound. An abstract unix socket counts as port -1."""

@@ -51,6 +51,7 @@ def footprint(
     return Footprint(
         outcome=outcome,
         named=outside.named,
+        read=outside.looked_at,
         changed=outside.changed | ({_ANYTHING} if transcript.has_hidden_process else set()),
         ports=frozenset(outside.ports),
         names_output=outside.names_output,

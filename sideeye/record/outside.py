@@ -45,6 +45,10 @@ class OutsideWorld:
         return self._output in self._named
 
     @property
+    def looked_at(self) -> frozenset[bytes]:
+        return self._counted(self._named)
+
+    @property
     def changed(self) -> frozenset[bytes]:
         return self._counted(self._changed)
 

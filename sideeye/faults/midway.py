@@ -1,0 +1,47 @@
+"""What SIGKILL leaves of a large write: the kernel looks for a fatal signal between pages."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from sideeye.model.effects import Atomic, Write
+from sideeye.model.op import Op, OpKind
+from sideeye.model.tree import Tree
+
+_LARGE_BYTES = 64 << 10
+_PAGE_BYTES = 4096
+
+
+def large_write(op: Op) -> Write | None:
+    """The op's write, if a kill can stop it midway. A clone and an atomic write cannot be."""
+    if op.kind is not OpKind.WRITE or op.syscall == "ioctl":
+        return None
+    writes = [effect for effect in op.effects if isinstance(effect, Write)]
+    if len(writes) != 1 or writes[0].length <= _LARGE_BYTES:
+        return None
+    return None if any(isinstance(effect, Atomic) for effect in op.effects) else writes[0]
+
+
+def stopped_midway(op: Op, before: Tree) -> tuple[Tree, int]:
+    """The tree, and how many bytes were placed.
+
+    The cut lies amid the pages that change: one before or after them all would show nothing new.
+    """
+    write = large_write(op)
+    assert write is not None
+    old, end = before[write.inode].content, write.offset + write.length
+    pages = range(write.offset // _PAGE_BYTES, -(-end // _PAGE_BYTES))
+
+    def changes(page: int) -> bool:
+        start = max(write.offset, page * _PAGE_BYTES)
+        length = min(end, (page + 1) * _PAGE_BYTES) - start
+        new = write.source.read(write.source_offset + start - write.offset, length)
+        return start + length > old.size or new != old.read(start, length)
+
+    first = next(filter(changes, pages), None)
+    last = None if first is None else next(filter(changes, reversed(pages)))
+    if first is None or last is None or first == last:
+        first, last = pages[0], pages[-1]
+    placed = (first + last + 1) // 2 * _PAGE_BYTES - write.offset
+    effects = tuple(replace(write, length=placed) if e is write else e for e in op.effects)
+    return replace(op, effects=effects).apply(before), placed
