@@ -13,6 +13,7 @@ from tests.support.needs import need, need_program, need_root
 
 pytestmark = pytest.mark.usefixtures("place")
 EDIT = "cat data > /dev/null; sed -i s/ONLY/MIGRATED/ data"
+across_mounts = pytest.mark.parametrize("data", ["tmpfs"], indirect=True)
 
 
 def only_copy(directory):
@@ -60,11 +61,21 @@ def test_what_setup_moved_in_and_edited_is_returned(project, data, unchanged):
     ],
     ids=["in two steps", "in a new directory", "and fails", "as the state itself"],
 )
+@across_mounts
 def test_other_ways_of_setup_to_move_a_file_in(project, data, unchanged, script):
     project.explore(BY_RENAME, setup=f"{script.format(data=data)}; {OLD}")
     assert unchanged()
 
 
+@pytest.mark.parametrize(
+    "script", ["mv {data} data; echo more >> data", "mv {data} {data}.tmp; mv {data}.tmp data"]
+)
+def test_what_the_operation_moved_in_keeps_its_links(project, data, unchanged, script):
+    assert outcome(project.explore(f"{script.format(data=data)}; {BY_RENAME}")) == "PASS"
+    assert unchanged()
+
+
+@across_mounts
 def test_a_function_that_moves_a_file_in(project, data, unchanged):
     def setup(state):
         shutil.move(data, state / "f")
@@ -88,6 +99,7 @@ def test_what_a_command_made_or_copied_is_neither_returned_nor_kept(project, dat
     assert not (project.directory / "out").exists()
 
 
+@across_mounts
 def test_what_a_recovery_moved_in_is_returned(project, data, unchanged):
     recovery = f"test -s f || {{ mv {data} data; {EDIT}; {OLD}; }}"
     report = project.explore(IN_PLACE, recovery=recovery, recovery_check=OLD_OR_NEW)
@@ -97,6 +109,7 @@ def test_what_a_recovery_moved_in_is_returned(project, data, unchanged):
 
 @pytest.mark.parametrize("jobs", [1, 2])
 @pytest.mark.parametrize("role", ["check", "view"])
+@across_mounts
 def test_a_judge_that_moves_a_file_in_gets_it_every_time(project, data, unchanged, role, jobs):
     script = f"mv {data} data; {EDIT}; {OLD_OR_NEW}; cat f"
     assert outcome(project.explore(BY_RENAME, jobs=jobs, **{role: script})) == "PASS"
@@ -112,6 +125,7 @@ def test_a_check_that_moves_a_file_in_only_in_a_workers_world(project, data, unc
     assert unchanged()
 
 
+@across_mounts
 def test_a_check_that_moves_a_file_in_only_after_a_workers_live_run(project, data, unchanged):
     check = f"test ! -e failed || {{ mv {data} data; {EDIT}; }}; {OLD_OR_NEW}"
     operation = "echo new > t && mv t f || { mv t failed; exit 1; }"

@@ -12,7 +12,7 @@ from sideeye.model.options import Limits
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.text import listed, pasteable, shown
 from sideeye.model.tree import ROOT, InodeId, Tree
-from sideeye.state.custody.arrivals import save_arrival
+from sideeye.state.custody.arrivals import save_arrival, whereabouts
 from sideeye.state.custody.aside import Kept, write_aside
 from sideeye.state.custody.directory_lock import DirectoryLock
 from sideeye.state.custody.guarded_site import GuardedSite
@@ -124,7 +124,8 @@ class Custody:
 
     def note_arrival(self, outside_path: bytes, tree: Tree, inode: InodeId) -> None:
         assert self._record is not None
-        arrival = (self._record, self.state, outside_path, tree, inode, outside_path)
+        now_at = whereabouts(self.state, outside_path, tree, inode)
+        arrival = (self._record, self.state, outside_path, tree, inode, now_at)
         self.site.has_arrivals = True
         try:
             save_arrival(*arrival)
