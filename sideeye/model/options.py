@@ -62,6 +62,8 @@ class Options(Struct, frozen=True, kw_only=True):
     world_timeout_s: float | None = None
     """For each command run in a world, the live operation included."""
     stop_when_orphaned: bool = False
+    show_private: bool = False
+    """Quote content also from files that only their owner may read."""
     limits: Limits = Limits()
     recording: AnyPath | None = None
     """Judge the worlds of this saved recording instead of running the operation."""

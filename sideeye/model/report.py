@@ -113,6 +113,10 @@ class Report(Observed, frozen=True, kw_only=True):
     earliest: Exhibit | None = None
     checker_earliest: Exhibit | None = None
     findings: tuple[Finding, ...] = ()
+    """Those that fail the run, the worst first."""
+    accepted: tuple[Finding, ...] = ()
+    below_gate: tuple[Finding, ...] = ()
+    """Neither fails the run: these do less harm than `fail_on` names."""
     unknown_reason: Reason | None = None
     setup_error_reason: Reason | None = None
     message: str | None = None

@@ -34,6 +34,10 @@ class Cause(NamedTuple):
         return self.lead.harm if isinstance(self.lead, Finding) else None
 
     @property
+    def accepted(self) -> str | None:
+        return self.lead.accepted if isinstance(self.lead, Finding) else None
+
+    @property
     def faults(self) -> list[Fault]:
         return list(dict.fromkeys(map(fault_of, self.exhibits)))
 
@@ -48,6 +52,11 @@ def folded(findings: Iterable[Finding]) -> list[Cause]:
     for position, finding in enumerate(findings):
         by_id.setdefault(finding.id or position, []).append(finding)
     return [Cause(lead, tuple(others)) for lead, *others in by_id.values()]
+
+
+def set_aside(report: Report) -> dict[str, list[Cause]]:
+    """The causes that do not fail the run, by the reason."""
+    return {"Accepted": folded(report.accepted), "Below gate": folded(report.below_gate)}
 
 
 def failing(report: Report) -> list[Cause]:

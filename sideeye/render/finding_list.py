@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sideeye.model.finding import Finding
 from sideeye.model.report import Report
 from sideeye.model.text import clipped, counted, shown
 from sideeye.render.call_lines import source_place
-from sideeye.render.causes import Cause
+from sideeye.render.causes import Cause, set_aside
 from sideeye.render.phrases import what_broke
+from sideeye.render.section import Line, Section, line, sections
 
 _BROKE_WIDTH = 72
+_SET_ASIDE_MAX = 8
 
 
 class Table(NamedTuple):
@@ -32,6 +34,22 @@ def table(causes: Sequence[Cause], report: Report) -> Table:
     }
     kept = {name: cells for name, cells in columns.items() if any(cells)}
     return Table(list(kept), [list(row) for row in zip(*kept.values(), strict=True)])
+
+
+def set_aside_sections(report: Report, *, verbose: bool = False) -> list[Section]:
+    """A line for each finding that does not fail the run."""
+
+    def listing(causes: list[Cause]) -> Iterator[Line]:
+        most = len(causes) if verbose else _SET_ASIDE_MAX
+        for cause in causes[:most]:
+            faults = _faults(cause) if len(report.coverage) > 1 else None
+            notes = "; ".join(filter(None, [cause.harm, place(cause, report), faults, cause.id]))
+            text = summary(cause) + (f" ({notes})" if notes else "")
+            yield line("prose", f"- {text}: {cause.accepted}" if cause.accepted else f"- {text}")
+        if rest := causes[most:]:
+            yield line("prose", f"- and {len(rest):,} more, which --verbose lists")
+
+    return sections(*((label, listing(causes)) for label, causes in set_aside(report).items()))
 
 
 def summary(cause: Cause) -> str:

@@ -13,7 +13,7 @@ from sideeye.model.text import counted, shown
 from sideeye.render import run_sections as run
 from sideeye.render.cause_sections import in_brief, in_full
 from sideeye.render.causes import failing
-from sideeye.render.finding_list import table
+from sideeye.render.finding_list import set_aside_sections, table
 from sideeye.render.finding_sections import finding_sections, recovery_lines
 from sideeye.render.phrases import entry_state, headline, is_given
 from sideeye.render.section import Line, Section, lines, sections
@@ -85,6 +85,7 @@ def _run_details(name: str, report: Report) -> Iterator[str]:
     if len(found) > 1:
         header, rows = table(found, report)
         yield _table(header, ([_escaped(cell) for cell in row] for row in rows))
+    yield from _sections(set_aside_sections(report, verbose=True))
     for number, cause in enumerate(found, 1):
         position = f"Finding {number}: " if len(found) > 1 else ""
         yield f"#### {position}{_escaped(headline(cause.lead, report.state))}"

@@ -94,7 +94,7 @@ function showTable({ header, rows }) {
     return row;
   });
   document.querySelector("#findings tbody").replaceChildren(...made);
-  byId("findings").hidden = rows.length < 2;
+  byId("findings").hidden = rows.length < 2 && !header.includes("Gate");
 }
 
 /** One for each fault under which the cause shows, the worst first. */

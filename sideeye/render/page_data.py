@@ -10,7 +10,7 @@ from sideeye.model.text import shown
 from sideeye.model.timeline import Timeline, WorldDetail
 from sideeye.render import run_sections as run
 from sideeye.render.cause_sections import in_full, replay_section
-from sideeye.render.causes import Cause, failing
+from sideeye.render.causes import Cause, failing, set_aside
 from sideeye.render.faults import PHRASES, fault_of, phrases_of
 from sideeye.render.file_lines import every_file
 from sideeye.render.finding_list import table
@@ -19,13 +19,18 @@ from sideeye.render.section import line, lines, sections
 
 
 def run_data(name: str, report: Report) -> dict[str, Any]:
-    found = failing(report)
+    groups = {"Fails": failing(report), **set_aside(report)}
+    found = [cause for causes in groups.values() for cause in causes]
+    header, rows = table(found, report)
+    if len(found) > len(groups["Fails"]):
+        gates = [_gate(label, cause) for label, causes in groups.items() for cause in causes]
+        header, rows = [*header, "Gate"], [[*r, gate] for r, gate in zip(rows, gates, strict=True)]
     return {
         "name": shown(name),
         "verdict": run.verdict_name(report.verdict),
         "headline": run.verdict_line(report),
         "operation": shown(report.operation or ""),
-        "table": table(found, report)._asdict(),
+        "table": {"header": header, "rows": rows},
         "findings": [
             _finding(exhibit, cause, position, report)
             for position, cause in enumerate(found)
@@ -34,6 +39,10 @@ def run_data(name: str, report: Report) -> dict[str, Any]:
         "timelines": [_timeline(timeline) for timeline in report._timelines],
         "sections": run.run_sections(report),
     }
+
+
+def _gate(label: str, cause: Cause) -> str:
+    return f"{label}: {shown(cause.accepted)}" if cause.accepted else label
 
 
 def _finding(exhibit: Exhibit, cause: Cause, position: int, report: Report) -> dict[str, Any]:

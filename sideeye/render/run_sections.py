@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from sideeye.model.refusal import Reason
 from sideeye.model.report import Coverage, Observed, Preflight, Report, Verdict
 from sideeye.model.text import counted, listed, shown
-from sideeye.render.causes import failing
+from sideeye.render.causes import failing, folded
 from sideeye.render.faults import PHRASES
 from sideeye.render.phrases import headline, is_given
 from sideeye.render.section import Line, Section, line, lines, sections
@@ -49,8 +49,15 @@ def verdict_line(report: Report) -> str:
         events = " or ".join(filter(None, [", ".join(faults[:-1]), faults[-1]]))
         skipped = sum(coverage.skipped for coverage in report.coverage)
         caveat = f", with {counted(skipped, 'world')} skipped" if skipped else ""
-        return f"nothing broke after {events}{caveat}"
+        return f"nothing broke after {events}{_exceptions(report)}{caveat}"
     return shown((report.message or "no verdict was reached").split("\n")[0])
+
+
+def _exceptions(report: Report) -> str:
+    accepted, mild = len(folded(report.accepted)), len(folded(report.below_gate))
+    parts = [counted(accepted, "accepted finding")] if accepted else []
+    parts += [f"{counted(mild, 'finding')} below the gate"] if mild else []
+    return f", except for {' and '.join(parts)}" if parts else ""
 
 
 def replay_command(report: Report) -> str | None:

@@ -15,8 +15,8 @@ from sideeye.render.cause_sections import (
     replay_section,
     under_other_faults,
 )
-from sideeye.render.causes import Cause, failing
-from sideeye.render.finding_list import Table, table
+from sideeye.render.causes import Cause, failing, set_aside
+from sideeye.render.finding_list import Table, set_aside_sections, table
 from sideeye.render.phrases import headline
 from sideeye.render.section import Line, Section, lines
 
@@ -48,7 +48,13 @@ def _report(page: _Page, report: Report, verbose: bool) -> None:
     page.title(run.verdict_name(report.verdict), run.verdict_line(report))
     if len(found) > 1:
         page.table(table(found, report), len(found) if verbose else _TABLE_ROWS_MAX)
+    page.sections(set_aside_sections(report, verbose=verbose))
     _findings(page, found, report, verbose)
+    for label, causes in set_aside(report).items() if verbose else ():
+        for cause in causes:
+            page.heading(f"{label}: {headline(cause.lead, report.state)}")
+            body = in_full(cause, report, verbose=True)
+            page.sections([*body, *replay_section(cause.lead)], spaced=True)
     page.sections(run.run_sections(report))
     if found and (replay := run.replay_command(report)):
         page.lines += ["", f"To see {'the first' if len(found) > 1 else 'it'} again:", replay]

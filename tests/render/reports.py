@@ -157,6 +157,10 @@ LOCKED = replace(
     replay="sideeye replay cases/000004.json",
 )
 SEVERAL = judged(Verdict.FAIL, *TRUNCATION[:2], LOCKED, TRUNCATION[2])
+SET_ASIDE = {
+    "accepted": tuple(replace(finding, accepted="a script mends it") for finding in TRUNCATION),
+    "below_gate": (LOCKED,),
+}
 UNKNOWN = refused_report(Refusal(Reason.STATE_NOT_QUIESCENT, "db (pid 7) writes on", "stop it"))
 SETUP_ERROR = refused_report(
     Refusal(Reason.SETUP_FAILED, "setup exited 2:\nno such file", "mend it")
@@ -211,5 +215,5 @@ _TOLD = {"id": "3f9a1c07", "harm": "stuck", "symptom": "locked", "paths": ("note
 _VARIED = judged(Verdict.FAIL, replace(FINDING, **_TOLD), replace(POWER_CUT, **_TOLD), DISK_FULL)
 HOSTILE_RUNS = [
     (HOSTILE, poisoned(replace(report, warnings=("careful",), _timelines=(timeline(),))))
-    for report in (_VARIED, PASS, UNKNOWN, SETUP_ERROR)
+    for report in (_VARIED, replace(PASS, **SET_ASIDE), UNKNOWN, SETUP_ERROR)
 ]

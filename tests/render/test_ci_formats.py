@@ -21,9 +21,12 @@ def test_only_a_pass_is_a_pass_in_junit():
 
 
 def test_junit_is_valid_whatever_the_names():
+    def said(outcome):
+        return outcome.text or outcome.get("message")
+
     (suite,) = fromstring(junit_xml(reports.HOSTILE_RUNS))
-    assert [len(case) for case in suite] == [1] * 5
-    assert all("]]> -->" in case.get("name") and "]]>" in case[0].text for case in suite)
+    assert [len(case) for case in suite] == [1] * 7
+    assert all("]]> -->" in case.get("name") and "]]>" in said(case[0]) for case in suite)
 
 
 def test_an_annotation_points_at_the_projects_own_line():

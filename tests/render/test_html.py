@@ -176,3 +176,9 @@ def test_no_heading_stands_over_nothing(show):
         assert "a full disk or an I/O error" in page.text("#detail")
         assert len(page.all("#detail h2")) == len(page.all("#detail h2 + dl"))
     assert "was not judged" in page.text("#detail")
+
+
+def test_a_pass_lists_what_was_set_aside(show):
+    page = show(("a", replace(reports.PASS, accepted=reports.SET_ASIDE["accepted"])))
+    assert page.text("#findings tbody tr").endswith("Accepted: a script mends it")
+    assert "buy milk" in page.text("#detail")
