@@ -21,9 +21,10 @@ DEFAULT_CONFIG = "sideeye.toml"
 
 _key = partial(Flag, section="Define (in place of a config)")
 _fault = partial(Flag, section="Fault (these override a config)")
+_rerun = partial(Flag, section="The next run (these override a config)")
 
 RECOVERY_FLAGS = (
-    _key("--recovery", type=COMMAND, help="Repairs a failing world. Never changes the verdict."),
+    _key("--recovery", type=COMMAND, help="Repairs a failing world; with --rerun, every world."),
     _key("--recovery-check", type=COMMAND, help="Exits 0 if the recovered world is good."),
 )
 KEY_FLAGS = (
@@ -81,6 +82,21 @@ FAULT_FLAGS = (
         help="Under power loss, fsync of a file does not make its name durable.",
     ),
 )
+DISPOSABLE_FLAG = _rerun(
+    "--disposable",
+    metavar="PATTERN",
+    multiple=True,
+    help="Older files outside the state that the next run may change. Adds to a config's.",
+)
+RERUN_FLAGS = (
+    _rerun(
+        "--rerun/--no-rerun",
+        default=None,
+        help="Judge each world by running the operation on it again, and tell each finding's harm.",
+    ),
+    _rerun("--invariant", type=click.Choice(["rerun"]), help="The same as --rerun."),
+    DISPOSABLE_FLAG,
+)
 DEFINE_FLAGS = (
     Flag(
         "--config",
@@ -90,6 +106,7 @@ DEFINE_FLAGS = (
         help=f"Read the define from this file. Default: ./{DEFAULT_CONFIG}.",
     ),
     *KEY_FLAGS,
+    *RERUN_FLAGS,
     *FAULT_FLAGS,
 )
 
@@ -104,7 +121,7 @@ class Source(Struct, frozen=True):
 
 
 def sources(values: Mapping[str, Any]) -> list[Source]:
-    keys, fault = _keys(values), given(FAULT_FLAGS, values)
+    keys, fault = _keys(values), given((*RERUN_FLAGS, *FAULT_FLAGS), values)
     configs = [*values["configs"], *values.get("more_configs", ())]
     if configs and keys:
         flag = "--" if values["program"] else next(f.opts[0] for f in KEY_FLAGS if f.name in keys)
@@ -142,7 +159,7 @@ def config_source(path: str, overrides: Mapping[str, Any]) -> Source:
     def read(limits: Limits) -> Define:
         from sideeye.formats.config import read_config
 
-        return replace(read_config(path, limits), **overrides)
+        return _overridden(read_config(path, limits), overrides)
 
     return Source(path, read, os.path.dirname(path) or ".")
 
@@ -150,7 +167,14 @@ def config_source(path: str, overrides: Mapping[str, Any]) -> Source:
 def _from_recording(path: str, overrides: Mapping[str, Any], limits: Limits) -> Define:
     from sideeye.engine.shards import saved_define
 
-    return replace(saved_define(path, limits), **overrides)
+    return _overridden(saved_define(path, limits), overrides)
+
+
+def _overridden(define: Define, flags: Mapping[str, Any]) -> Define:
+    disposable = (*define.disposable, *flags.get("disposable", ()))
+    return replace(
+        define, **{"rerun": define.reruns, "invariant": None, **flags, "disposable": disposable}
+    )
 
 
 def _keys(values: Mapping[str, Any]) -> dict[str, Any]:

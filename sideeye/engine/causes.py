@@ -44,9 +44,9 @@ class Group(Struct):
 def subject_of(violation: Violation) -> Hashable:
     """Equal for violations that tell of the same harm."""
     if violation.rule in _DAMAGE_RULES:
-        return violation.path
+        return violation.path, violation.harm
     path = violation.path if violation.rule is Rule.LOST else None
-    return violation.rule, violation.still_old, path
+    return violation.rule, violation.still_old, path, violation.harm
 
 
 def cause_of(fault: Fault, group: Group) -> Cause:
@@ -62,7 +62,8 @@ def folded(recording: Recording, groups: list[Group]) -> list[Group]:
     alike: dict[Hashable, list[Group]] = {}
     for group in groups:
         if group.lead.rule in _DAMAGE_RULES and group.lead.path in calls:
-            alike.setdefault((group.lead.rule, *calls[group.lead.path]), []).append(group)
+            key = (group.lead.rule, group.lead.harm, *calls[group.lead.path])
+            alike.setdefault(key, []).append(group)
     for first, *others in alike.values():
         for other in others if len(others) + 1 >= _FILES_THAT_MAKE_A_PATTERN else ():
             first.members += other.members
@@ -89,8 +90,9 @@ def by_window(recording: Recording, failing: Sequence[Judged], fixed: set[bytes]
         point, violations = judged.id.point, judged.judgement.violations
         if point != last_point + 1:
             open_windows = {}
-        by_path = [v for v in violations if v.path is not None]
-        harms = {subject_of(v): v for v in reversed(by_path or violations)}
+        worst = [v for v in violations if v.harm == violations[0].harm]
+        by_path = [v for v in worst if v.path is not None]
+        harms = {subject_of(v): v for v in reversed(by_path or worst)}
         fresh = [v for subject, v in harms.items() if subject not in open_windows]
         if fresh:
             lead = fresh[-1]
@@ -99,7 +101,7 @@ def by_window(recording: Recording, failing: Sequence[Judged], fixed: set[bytes]
         else:
             group = open_windows[subject_of(violations[0])]
         group.members.append(judged)
-        open_windows = {s: open_windows.get(s, group) for s in map(subject_of, violations)}
+        open_windows = {s: open_windows.get(s, group) for s in map(subject_of, worst)}
         last_point = point
     return list(groups.values())
 

@@ -20,6 +20,7 @@ from sideeye.judge.protocol import Healthy
 from sideeye.model.caveat import Blind
 from sideeye.model.refusal import Reason, Refusal, Refused
 from sideeye.model.text import shown
+from sideeye.model.violation import Rule
 from sideeye.model.world import World, WorldId
 
 _LIVE_RETRIES = 3
@@ -116,7 +117,11 @@ def _judged_again(world: World, first: Judgement, judging: Judging) -> _Failure 
         return Way("serial", f"{order.panel.name} answered differently when run alone")
     else:
         refusal = _wavers(judging, world.id)
-    by_rules = tuple(violation for violation in first.violations if not violation.by_command)
+    by_rules = tuple(
+        replace(violation, harm=None, next_run=None)
+        for violation in first.violations
+        if not violation.by_command and violation.rule is not Rule.NEXT_RUN
+    )
     return (world, replace(first, violations=by_rules)) if by_rules else refusal
 
 
@@ -146,7 +151,7 @@ def _obstacle_to_twin(
         if refused.refusal.reason in (Reason.PARENT_EXITED, Reason.STORE_CORRUPTED):
             raise
         return f"the live run was refused: {shown(refused.refusal.message)}"
-    if live.judgement.violations:
+    if live.judgement.violations and _is_harmful(live.judgement) >= _is_harmful(derived):
         return None
     if live.judgement.unjudged is None:
         assert live.world is not None
@@ -163,13 +168,17 @@ def _runs_differed(world: World, derived: Judgement, live: World, judging: Judgi
     order = judging.order
     if order.recording.admits(Blind.STORES_DEFERRED):
         return False
-    if not all(violation.by_command for violation in derived.violations):
+    if not (_is_harmful(derived) or all(v.by_command for v in derived.violations)):
         return True  # The file rules read nothing but what was recorded.
     if live.output == world.output and not changed_values(world.tree, live.tree):
         return False
     # If the live world stays sound when it is rebuilt as a derived one is, rebuilding does no harm.
     judging.recorder.record_again()
     return not order.panel.judge(live, order.ask(live, judging.at)).commands_object
+
+
+def _is_harmful(judgement: Judgement) -> bool:
+    return any(violation.is_harmful for violation in judgement.violations)
 
 
 def _wavers(judging: Judging, id: WorldId) -> Refusal:

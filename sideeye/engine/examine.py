@@ -13,6 +13,7 @@ from sideeye.engine.judging import Judging
 from sideeye.engine.results import FINDINGS_MAX, Sweep, Way
 from sideeye.judge.panel import Judgement
 from sideeye.model.refusal import Reason, Refusal
+from sideeye.model.violation import severity
 from sideeye.model.world import WorldId
 
 
@@ -59,7 +60,7 @@ def examine(
     groups = folded(order.recording, model.group(sweep.failing, judging.recorder.fixed_names))
     groups = [group for group in groups if cause_of(model.name, group) not in known]
     sweep.groups = len(groups)
-    for group in groups[:findings_max]:
+    for group in sorted(groups, key=lambda group: severity(group.lead.harm))[:findings_max]:
         result = confirm(model, group, judging)
         if isinstance(result, Way):
             return replace(sweep, distrust=result)
@@ -68,7 +69,7 @@ def examine(
         elif cause_of(model.least_fault(result.world.id), group) not in known:
             sweep.confirmed.append(result)
 
-    first = next((judged for judged in sweep.failing if judged.judgement.commands_object), None)
+    first = next((judged for judged in sweep.failing if judged.judgement.check_objects), None)
     leaders = [confirmed.group.members[0] for confirmed in sweep.confirmed]
     if seeks_check and first and leaders and not any(first is leader for leader in leaders):
         lead = next(violation for violation in first.judgement.violations if violation.by_command)
@@ -93,7 +94,9 @@ def _live_runs(
         kept = []
         for judged in worlds:
             # A live world holds a whole recording; keep one for each thing that goes wrong.
-            harms = tuple((v.rule, v.path, v.unknown_value) for v in judged.judgement.violations)
+            harms = tuple(
+                (v.rule, v.path, v.unknown_value, v.harm) for v in judged.judgement.violations
+            )
             kept.append(judged if harms and harms not in seen else replace(judged, world=None))
             seen.add(harms)
         yield judging.settled(kept) if judging.order.job.options.fail_fast else kept
@@ -110,6 +113,7 @@ def _tally(sweep: Sweep, judged: Judged, *, keep_passed: bool) -> None:
         sweep.passed_points.add(judged.id.point)
     for answer in judgement.answers.given.values():
         sweep.output_capped |= answer.capped
+        sweep.differing.update(answer.differing)
     if judged.fault_hidden:
         sweep.faults_hidden.append(judged.id)
 

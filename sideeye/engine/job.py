@@ -8,6 +8,7 @@ from typing import get_args
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from sideeye.judge.next_run.judge import Commands
 from sideeye.judge.panel import Panel, declared_panel
 from sideeye.model.command import Launch
 from sideeye.model.options import Deniable, Options, Progress
@@ -54,7 +55,19 @@ class Job(Struct, frozen=True):
         return decoded(pasteable(program))
 
     def panel(self) -> Panel:
-        return declared_panel(self.plan, self.launch, self.control_timeout_s)
+        return declared_panel(self.plan, self.launch, self.control_timeout_s, self._next_run())
+
+    def _next_run(self) -> Commands | None:
+        plan = self.plan
+        if not plan.define.rerun:
+            return None
+        if self.options.recorder == "strace":
+            message = "rerun guards the files outside the state, which strace cannot do"
+            raise refuse(Reason.DEFINE_INVALID, message, "use the default recorder, or --no-rerun")
+        launches = (self.launch(key) for key in ("recovery", "operation") if key in plan.programs)
+        view = self.launch("view") if "view" in plan.programs else None
+        whole_timeout_s = self.options.operation_timeout_s
+        return Commands(plan, tuple(launches), view, whole_timeout_s, self.world_timeout_s)
 
     @property
     def workers(self) -> int:

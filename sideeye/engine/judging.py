@@ -25,6 +25,7 @@ from sideeye.engine.tasks import (
     Task,
     ask_control,
     judge_live,
+    remote_options,
 )
 from sideeye.engine.ways import choose_way, learn_facts, misleading, operation_can_share
 from sideeye.engine.workspace import RealPath
@@ -89,7 +90,7 @@ class Judging(Struct, frozen=True, kw_only=True):
         def ready() -> Iterator[Judged]:
             while waiting and waiting[0][1] in order.answers:
                 world, key = waiting.popleft()
-                if order.answers[key].timed_out:
+                if order.answers[key].need_asking_alone:
                     slow.append((world, key))
                 else:
                     yield Judged(
@@ -115,7 +116,8 @@ class Judging(Struct, frozen=True, kw_only=True):
             yield from (judge_live(model, id, self.at) for id in ids)
             return
         for item, worlds in self.pool.map(RunLive(model.name, id) for id in ids):
-            if any(each.judgement.unjudged for each in worlds):
+            judgements = [each.judgement for each in worlds]
+            if any(each.unjudged or each.answers.need_asking_alone for each in judgements):
                 # A file that this run moves in and returns must not come and go under a worker.
                 self.pool.wait_until_idle()
                 worlds = judge_live(model, item.id, self.at)
@@ -205,7 +207,7 @@ def _open_cluster(order: Order, at: RealPath, stack: ExitStack) -> Pool[Any, Any
     pool: Pool[Any, Any] = stack.enter_context(
         open_cluster(
             job.options.scheduler,
-            RemoteTaskMaker(job.state, order.panel.timeout_s, job.options.limits),
+            RemoteTaskMaker(job.state, order.panel.timeout_s, remote_options(job.options)),
             blob.getvalue(),
             state=job.state,
             limits=job.options.limits,
@@ -232,7 +234,8 @@ def _failed_control(order: Order, at: RealPath, pool: Pool[Any, Any]) -> str | N
         for there in pool.on_each(control):
             for role, answer in there.given.items():
                 if answer.gist != here.given[role].gist:
-                    return f"the {role} {ending_with_words(answer)}"
+                    stopped = answer.unjudged and answer.unjudged.message
+                    return stopped or f"the {role} {ending_with_words(answer)}"
     return None
 
 

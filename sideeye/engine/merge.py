@@ -85,7 +85,7 @@ def _joined(findings: Iterable[Finding]) -> list[Finding]:
         harm = finding.violation if finding.violation == Rule.NOT_DURABLE else finding.subject
         by_command = finding.violation in COMMAND_RULES
         cause = finding.diagnosis.name if finding.diagnosis and by_command else None
-        key = (finding.fault, finding.order, harm, cause)
+        key = (finding.fault, finding.order, harm, cause, finding.harm)
         if (first := joined.setdefault(key, finding)) is not finding:
             points = (*first.window, *finding.window)
             worlds = first.worlds + finding.worlds

@@ -26,6 +26,8 @@ class Recorder:
         self.facts = Recorded()
         self.finals: list[Tree] = []
         """How the first recording ended, and each that ended otherwise."""
+        self.fixed_outside: frozenset[bytes] = frozenset()
+        """The outside paths that every recording changed, unlike those from mktemp."""
         self._orders: list[list[Step]] = []
         self._common: set[bytes] | None = None
         self._file_names: set[bytes] = set()
@@ -88,6 +90,9 @@ class Recorder:
         facts.unverified = facts.unverified or recording.unverified
         facts.outside_changes |= recording.outside_changes
         facts.caveats |= dict.fromkeys(recording.not_tested)
+        self.at.usual_changes |= recording.outside_changes
+        outside = recording.outside_changes
+        self.fixed_outside = self.fixed_outside & outside if self.finals else outside
         if not self.finals or changed_values(self.finals[0], final):
             self.finals.append(final)
         names = components(recording.ops)

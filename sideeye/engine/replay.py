@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack
 from tempfile import TemporaryDirectory
 
@@ -52,12 +53,14 @@ def replay(
     fresh_state: bool = False,
     recovery: Command | None = None,
     recovery_check: Command | None = None,
+    disposable: Sequence[str] = (),
 ) -> Report:
     """Judge the one world of a saved case or bundle. Like `explore`, it prints nothing.
 
     `define` takes the place of the saved one. If the case's crash point is gone, `or_explore`
     explores in full instead of refusing. `stored` judges the saved world and does not
-    run the operation. `fresh_state` empties the state before setup.
+    record the operation. `fresh_state` empties the state before setup. `disposable` adds to the
+    define's patterns.
     """
     given = options or Options()
 
@@ -67,6 +70,7 @@ def replay(
             chosen = _define(saved, define, or_explore)
             if recovery is not None or recovery_check is not None:
                 chosen = replace(chosen, recovery=recovery, recovery_check=recovery_check)
+            chosen = replace(chosen, disposable=(*chosen.disposable, *disposable))
             denied = replace(given, deny=tuple(dict.fromkeys((*saved.deny, *given.deny))))
             if stored:
                 states, finding = _whole_states(opened, path)
@@ -87,7 +91,7 @@ def replay(
                 line = replay_line(job, at.work, path, *flags)
                 results.findings.append(replace(each, case=decoded(path), replay=line))
                 results.by_check = (
-                    results.findings[0] if confirmed.judgement.commands_object else None
+                    results.findings[0] if confirmed.judgement.check_objects else None
                 )
 
     return concluded(gather(steps))
@@ -171,6 +175,8 @@ def _define(case: Case, given: Define | None, or_explore: bool) -> Define:
                 "run the test that made it, or call sideeye.replay(case, define=...)",
             )
         return case.define
+    # A case that a flag had judged by the next run would pass without it.
+    given = replace(given, rerun=given.rerun or case.define.rerun)
     is_modelled = MODELS[case.fault].needs_filesystem
     if not is_modelled and not or_explore:
         return given

@@ -12,6 +12,7 @@ from sideeye.engine.results import FINDINGS_MAX, Recorded, Results, Scope, Strac
 from sideeye.engine.verdict import witness_said
 from sideeye.judge.files.reach import is_judged, touched_paths
 from sideeye.judge.files.rules import FileRules
+from sideeye.judge.next_run.judge import ROLE as NEXT_RUN
 from sideeye.model.effects import Create
 from sideeye.model.finding import Exhibit, Finding
 from sideeye.model.op import OpKind
@@ -19,6 +20,7 @@ from sideeye.model.recording import Recording
 from sideeye.model.refusal import Reason, Refusal
 from sideeye.model.report import Coverage, Report, Verdict, blank_report, refused_report
 from sideeye.model.text import counted, decoded, listed, shown
+from sideeye.model.violation import severity
 
 OTHER_SHARDS = "the worlds of the other shards; `sideeye merge` gives the verdict on all"
 _COUNTS = ("worlds", "failing", "unjudged", "skipped")
@@ -75,7 +77,7 @@ def failed(made: Report, findings: Sequence[Finding], by_check: Exhibit | None) 
         made,
         verdict=Verdict.FAIL,
         exit_code=Verdict.FAIL.exit_code,
-        findings=tuple(findings),
+        findings=tuple(sorted(findings, key=lambda finding: severity(finding.harm))),
         earliest=replace(exhibit(first), case=None, replay=None, evidence=None),
         checker_earliest=by_check and exhibit(by_check),
         case=first.case or "(not saved)",
@@ -112,6 +114,8 @@ def summed(parts: Sequence[Coverage]) -> tuple[Coverage, ...]:
 def _with_define(made: Report, job: Job, results: Results) -> Report:
     plan, define = job.plan, job.plan.define
     recovery = "declared; it runs only on a saved world" if define.recovery else None
+    if define.recovery and define.rerun:
+        recovery = "declared; it runs before each next run"
     if results.recovery_obstacle is not None:
         recovery = f"not judged: {results.recovery_obstacle}"
     elif results.recovery_ran:
@@ -167,7 +171,7 @@ def _with_recording(made: Report, job: Job, recording: Recording) -> Report:
         processes_writer_threads=len(writers),
         l0=l0 if plan.builtin else "off",
         l1=f"the new state is required after {claim}" if claim else "no success claim is declared",
-        checker="not run" if job.panel().launches else "none declared",
+        checker="not run" if job.panel().checks else "none declared",
         l0_judged_paths=tuple(sorted(paths)),
         l0_judged_paths_omitted=total - len(paths),
         l0_judged_paths_touched=touched,
@@ -205,7 +209,7 @@ def _with_sweeps(made: Report, job: Job, results: Results) -> Report:
             violations=len(results.findings),
             oracle="not run: nothing was recorded",
             l0="applied to the saved world" if job.plan.builtin else "off",
-            checker=f"{panel.name} judged the saved world" if panel.launches else "none declared",
+            checker=f"{panel.name} judged the saved world" if panel.checks else "none declared",
             case=decoded(results.case or ""),
         )
     orders, way = len({sweep.order for sweep in sweeps}), sweeps[0].way
@@ -225,7 +229,7 @@ def _with_sweeps(made: Report, job: Job, results: Results) -> Report:
         )
         live = sum(sweep.worlds for sweep in sweeps if sweep.way.name == "live")
         judged = counted(results.answered + live, "world")
-    if not panel.launches:
+    if not panel.checks:
         return made
     complete = all(each.complete for each in made.coverage)
     return replace(
@@ -283,6 +287,8 @@ def _not_tested(results: Results) -> Iterator[str]:
     if plan.marker is None and not plan.define.durable:
         yield "whether finished work survives: no marker or durable = true claims success"
     if not job.panel().launches:
+        yield "whether the program can carry on from each world (add --rerun)"
+    if not job.panel().checks:
         yield "whether files agree with each other, and new files' bytes: no check or view"
     if plan.scratch:
         yield f"the built-in rules on scratch: {listed(plan.scratch)}"
@@ -315,5 +321,9 @@ def _warnings(job: Job, results: Results) -> Iterator[str]:
                 f"with {sweep.fault} at call {points}, the operation exits as if all were well "
                 "but leaves the old state; declare durable = true to make that a FAIL"
             )
+    for judged in (judged for sweep in results.sweeps for judged in sweep.failing):
+        answer = judged.judgement.answers.given.get(NEXT_RUN)
+        if why := answer and answer.unjudged:
+            yield f"the harm of a failing world is not known: {why.message}; {why.next_step}"
     for kept in results.kept:
         yield f"{listed(kept.paths)}, which sideeye did not write, is kept in {shown(kept.place)}"

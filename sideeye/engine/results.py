@@ -81,6 +81,8 @@ class Sweep(Struct, kw_only=True):
     """Kept only for the timeline."""
     faults_hidden: list[WorldId] = []
     output_capped: bool = False
+    differing: set[bytes] = set()
+    """Files that were never damaged, and after a next run merely differ from whole runs'."""
     groups: int = 0
     confirmed: list[Confirmed] = []
     doubts: list[Refusal] = []

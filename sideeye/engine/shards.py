@@ -124,6 +124,8 @@ def _identity(job: Job, saved: SavedRecordings) -> str:
     """Shards belong together only if they cut the same worlds and judge them alike."""
     plan, options = job.plan, job.options
     judges = [job.describe(key) for key in ("view", "check") if key in plan.programs]
+    if plan.define.rerun:
+        judges += (job.describe(k) for k in ("recovery", "operation") if k in plan.programs)
     same = (
         saved.digest,
         [judge.replace(plan.cwd, "").replace(job.state, "") for judge in judges],

@@ -18,7 +18,7 @@ from sideeye.judge.answers import Answers
 from sideeye.judge.panel import Judgement
 from sideeye.judge.protocol import Control
 from sideeye.model.define import Fault
-from sideeye.model.options import Limits, Options
+from sideeye.model.options import Options
 from sideeye.model.order import divergence
 from sideeye.model.refusal import Refusal
 from sideeye.model.resolve import resolve
@@ -97,21 +97,31 @@ class Task:
         return ask_control(order, item, at)
 
 
+def remote_options(options: Options) -> Options:
+    """Those that bear on how a command is run."""
+    return Options(
+        limits=options.limits,
+        deny=options.deny,
+        operation_timeout_s=options.operation_timeout_s,
+        world_timeout_s=options.world_timeout_s,
+    )
+
+
 class RemoteTaskMaker(Struct, frozen=True):
     """Sent to a cluster's workers with the recording."""
 
     state: str
     timeout_s: float
-    limits: Limits
+    options: Options
 
     def __call__(self, blob: bytes, store: Store) -> Task:
         from sideeye.formats.recording import open_recordings
 
-        saved = _OPEN_UNTIL_EXIT.enter_context(open_recordings(blob, self.limits))
-        job = Job(resolve(saved.define), Options(limits=self.limits), self.state)
+        saved = _OPEN_UNTIL_EXIT.enter_context(open_recordings(blob, self.options.limits))
+        job = Job(resolve(saved.define), self.options, self.state)
         recording, panel = saved.orders[0], replace(job.panel(), timeout_s=self.timeout_s)
         subject = Subject(job.launch("operation"), recording.initial)
-        return Task(Order(job, subject, 1, recording, panel))
+        return Task(Order(job, subject, 1, recording, panel.about(recording)))
 
 
 # A remote worker's process lives for one exploration and reads the recording to its end.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from msgspec import Struct, field
 
@@ -13,6 +13,7 @@ from sideeye.engine.recorder import Recorder
 from sideeye.engine.results import Way
 from sideeye.model.caveat import Blind
 from sideeye.model.op import OpKind
+from sideeye.model.recording import Recording
 from sideeye.model.text import counted, listed, shown
 from sideeye.model.tree import lineage
 
@@ -43,6 +44,8 @@ class Facts(Struct, kw_only=True):
     outside_changes: set[bytes] = set()
     """The operation's."""
     habits: Habits = field(default_factory=Habits)
+    next_run_obstacle: str | None = None
+    """Why two next runs would get in each other's way."""
 
 
 def choose_way(facts: Facts) -> Way:
@@ -80,13 +83,17 @@ def _unsafe_side_by_side(facts: Facts) -> str | None:
     habits, who = facts.habits, facts.commands
     if facts.forced:
         return facts.forced.reason
+    if facts.next_run_obstacle:
+        return facts.next_run_obstacle
     if habits.fixed_writes:
         return f"{who} writes {listed(sorted(habits.fixed_writes))} outside the state"
     if habits.ports and not facts.private_network:
-        port = max(habits.ports)
-        what = "an abstract socket" if port == _ABSTRACT_SOCKET else f"port {port}"
-        return f"{who} binds {what}; private_network = true would allow workers"
+        return f"{who} binds {_port(habits.ports)}; private_network = true would allow workers"
     return f"{who} ran out of time while traced" if habits.untraceable else None
+
+
+def _port(ports: Collection[int]) -> str:
+    return "an abstract socket" if max(ports) == _ABSTRACT_SOCKET else f"port {max(ports)}"
 
 
 def learn_facts(
@@ -107,8 +114,10 @@ def learn_facts(
         from sideeye.workers.pool import namespaces_unavailable
 
         facts.no_namespaces = namespaces_unavailable(facts.private_network)
+    if panel.rerun and choose_way(facts).name != "serial":
+        facts.next_run_obstacle = _obstacle_to_next_runs(order, recorder)
     side_by_side = choose_way(facts).name in ("parallel", "cluster")
-    if panel.launches and (side_by_side or (facts.outside_changes and not misleading(facts))):
+    if panel.checks and (side_by_side or (facts.outside_changes and not misleading(facts))):
         facts.habits = _trace_commands(order, recorder)
     return facts
 
@@ -121,12 +130,25 @@ def operation_can_share(order: Order, recorder: Recorder, facts: Facts) -> bool:
     # The order in which a directory lists, and what a call can do, depend on the filesystem.
     if os.stat(order.job.state).st_dev != os.stat(at.scratch).st_dev:
         return False
-    trial = order.recording
-    # Neither strace nor a saved recording tells of ports.
-    if order.job.options.recorder == "strace" or order.job.options.recording is not None:
-        trial = at.record(order.subject, order.job.world_timeout_s(trial.outcome.seconds))
+    trial = _trial(order, recorder)
     is_unseen = trial.outcome.timed_out or trial.admits(Blind.HIDDEN)
     return not (is_unseen or trial.ports or trial.outside_changes)
+
+
+def _obstacle_to_next_runs(order: Order, recorder: Recorder) -> str | None:
+    guard = recorder.at.guard
+    if shared := [path for path in recorder.fixed_outside if not guard.is_disposable(path)]:
+        return f"the next run writes {listed(sorted(shared))} outside the state"
+    ports = _trial(order, recorder).ports
+    return f"the next run binds {_port(ports)}" if ports else None
+
+
+def _trial(order: Order, recorder: Recorder) -> Recording:
+    """Neither strace nor a saved recording tells of ports."""
+    job, recording = order.job, order.recording
+    if job.options.recorder == "strace" or job.options.recording is not None:
+        return recorder.at.record(order.subject, job.world_timeout_s(recording.outcome.seconds))
+    return recording
 
 
 def _trace_commands(order: Order, recorder: Recorder) -> Habits:
@@ -136,7 +158,7 @@ def _trace_commands(order: Order, recorder: Recorder) -> Habits:
     worlds = {order.key(world): world for world in map(order.at, points)}
     for done, world in enumerate(worlds.values()):
         order.job.progress("tracing the check", done, len(worlds))
-        for launch in panel.launches:
+        for launch in panel.checks:
             first = recorder.at.footprint(world.tree, world.output, launch, panel.timeout_s)
             habits.named |= first.named | first.changed
             habits.untraceable |= first.outcome.timed_out

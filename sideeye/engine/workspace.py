@@ -8,6 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -16,11 +17,13 @@ from msgspec.structs import replace
 from sideeye.engine.job import Job
 from sideeye.model.caveat import Blind
 from sideeye.model.command import Footprint, Launch, Outcome
+from sideeye.model.guard import Aftermath, Guard, Trespass
 from sideeye.model.recording import Injection, Recording
-from sideeye.model.refusal import Refused
+from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.text import shown
 from sideeye.model.tree import InodeId, Tree
 from sideeye.record.accounting import Unaccounted, unaccounted
+from sideeye.record.guard import Lookout, OnChange, Trespassed, stopping, strict_guard
 from sideeye.record.tracer import OnPause, record
 from sideeye.state.custody.hold import Custody
 from sideeye.state.failures import MovesIn, moves_in
@@ -83,6 +86,8 @@ class Workspace(ABC):
                 message = f"{refusal.message}; a copy is kept in {shown(place)}"
                 refusal = replace(refusal, message=message)
             raise Refused(refusal) from None
+        except Trespassed as stopped:
+            raise _left_to_the_real_path(stopped.trespass.path) from None
         if not paths:
             return recording
         # The disk has the last word: a thread may store to a mapping until the kill reaches it.
@@ -100,8 +105,30 @@ class Workspace(ABC):
         """The same, traced."""
         return self._worker().footprint(tree, output, launch, timeout_s=timeout_s)
 
+    def run_guarded(
+        self, tree: Tree, launches: Sequence[Launch], timeout_s: float
+    ) -> Aftermath | Trespass:
+        """Run commands in turn on a world, unless one would change a protected outside file."""
+        options = self._job.options
+        return self._worker().run_guarded(
+            tree,
+            launches,
+            self.guard,
+            timeout_s=timeout_s,
+            limits=options.limits,
+            deny=options.deny,
+        )
+
+    @property
+    @abstractmethod
+    def guard(self) -> Guard: ...
+
     @abstractmethod
     def _worker(self) -> Worker: ...
+
+    @abstractmethod
+    def _on_change(self, *, injected: bool) -> OnChange | None:
+        """Who is asked before a recorded run changes something outside that is older than it."""
 
     @abstractmethod
     def _on_arrival(self, outside_path: bytes, tree: Tree, inode: InodeId) -> None:
@@ -135,6 +162,7 @@ class Workspace(ABC):
             limits=options.limits,
             deny=options.deny,
             on_arrival=self._on_arrival,
+            on_change=self._on_change(injected=isinstance(how, Injection)),
             kill_before=how.before if isinstance(how, Kill) else None,
             injection=how if isinstance(how, Injection) else None,
             pause_at=how.points if isinstance(how, Pause) else (),
@@ -150,6 +178,13 @@ class RealPath(Workspace):
         self._custody, self._stack = custody, stack
         self._started: Worker | None = None
         self.found, self.work, self.scratch = custody.found, custody.work, custody.scratch
+        self._lookout = Lookout(job.plan.define.disposable)
+        self.usual_changes: set[bytes] = set()
+        """The outside paths that the operation changes when no fault strikes it."""
+
+    @property
+    def guard(self) -> Guard:
+        return self._lookout.guard
 
     def show(self, tree: Tree) -> None:
         self._site.show(tree)
@@ -176,6 +211,11 @@ class RealPath(Workspace):
             self._started = self._stack.enter_context(opening)
         return self._started
 
+    def _on_change(self, *, injected: bool) -> OnChange | None:
+        if injected:
+            return partial(self._lookout.save_if_removed, usual=self.usual_changes)
+        return self._lookout.note if self._job.plan.define.rerun else None
+
     def _on_arrival(self, outside_path: bytes, tree: Tree, inode: InodeId) -> None:
         self._custody.note_arrival(outside_path, tree, inode)
 
@@ -184,7 +224,11 @@ class RealPath(Workspace):
 
 
 class Copy(Workspace):
-    """A worker's copy, which nobody else can reach and which is thrown away."""
+    """A worker's copy, which nobody else can reach and which is thrown away.
+
+    A run here may change nothing outside that it did not make. A world that is left unjudged for
+    that is repeated at the real path.
+    """
 
     def __init__(self, job: Job, worker: Worker) -> None:
         super().__init__(job, worker.site, worker.store)
@@ -199,8 +243,15 @@ class Copy(Workspace):
         except MovesIn:
             return Outcome(timed_out=True)
 
+    @property
+    def guard(self) -> Guard:
+        return strict_guard(self._job.plan.define.disposable)
+
     def _worker(self) -> Worker:
         return self._own
+
+    def _on_change(self, *, injected: bool) -> OnChange:
+        return stopping(strict_guard())
 
     def _on_arrival(self, outside_path: bytes, tree: Tree, inode: InodeId) -> None:
         """Stops the run before the move. A world left unjudged is repeated at the real path."""
@@ -208,3 +259,8 @@ class Copy(Workspace):
 
     def _keep_aside(self, paths: Sequence[bytes]) -> None:
         return None
+
+
+def _left_to_the_real_path(path: bytes) -> Refused:
+    message = f"the operation changes {shown(path) or 'files unseen'} outside the state"
+    return refuse(Reason.UNSUPPORTED_SYSCALL_OBSERVED, message, "run again with --jobs 1")

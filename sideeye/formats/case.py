@@ -11,7 +11,9 @@ from msgspec.structs import asdict
 from sideeye.formats.case_versions import (
     VERSIONS,
     CaseV100,
+    CaseV101,
     DefineV100,
+    DefineV101,
     StoredCommand,
     StoredInjection,
 )
@@ -23,7 +25,7 @@ from sideeye.formats.documents import (
     refuse_later_version,
 )
 from sideeye.formats.files import read_limited, shown_path
-from sideeye.model.case import CASE_VERSION, Case
+from sideeye.model.case import LATEST_CASE_VERSION, Case
 from sideeye.model.command import Command
 from sideeye.model.define import AnyPath, Define
 from sideeye.model.options import Limits
@@ -44,7 +46,7 @@ def parse_case(data: bytes, path: AnyPath) -> Case:
     subject = f"the case {shown_path(path)}"
     fields = parse_document(data, subject, "sideeye/case")
     version = fields.get("case_version")
-    refuse_later_version(version, CASE_VERSION, "case_version", subject)
+    refuse_later_version(version, LATEST_CASE_VERSION, "case_version", subject)
     if type(version) is not int or version not in VERSIONS:
         known = ", ".join(map(str, VERSIONS))
         raise malformed(subject, f"has case_version {version!r}; this sideeye reads {known}")
@@ -70,8 +72,9 @@ def dump_case(case: Case) -> bytes:
     fields["define"] = stored_define(case.define)
     fields["has_functions"] = case.has_functions or holds_functions(case.define)
     fields["injection"] = case.injection and StoredInjection(**asdict(case.injection))
+    shape = CaseV101 if isinstance(fields["define"], DefineV101) else CaseV100
     return dump_document(
-        CaseV100(
+        shape(
             schema="sideeye/case",
             sideeye_version=VERSION,
             contract_version=CONTRACT_VERSION,
@@ -90,21 +93,33 @@ def fingerprint(case: Case) -> str:
 
 
 def holds_functions(define: Define) -> bool:
-    return any(callable(getattr(define, key)) for key in _COMMAND_KEYS)
+    return any(callable(getattr(define, key)) for key in _saved_commands(define))
+
+
+def _saved_commands(define: Define) -> tuple[str, ...]:
+    return (*_COMMAND_KEYS, "recovery") if define.reruns else _COMMAND_KEYS
 
 
 def stored_define(define: Define) -> DefineV100:
+    """In the oldest version that can hold it."""
     fields = {key: getattr(define, key) for key in DefineV100.__struct_fields__}
+    if define.reruns:
+        fields |= {
+            "rerun": True,
+            "disposable": tuple(define.disposable),
+            "recovery": define.recovery,
+        }
     for key in _PATH_KEYS:
         if fields[key] is not None:
             fields[key] = str(Path(fields[key]).absolute())
-    for key in _COMMAND_KEYS:
+    for key in _saved_commands(define):
         if fields[key] is not None:
             fields[key] = stored_command(fields[key])
     fields["scratch"] = tuple(define.scratch)
     fields["env"] = dict(define.env)
     fields["fault"] = define.fault if isinstance(define.fault, str) else tuple(define.fault)
-    return DefineV100(**fields)
+    is_later = not fields.keys() <= set(DefineV100.__struct_fields__)
+    return DefineV101(**fields) if is_later else DefineV100(**fields)
 
 
 def stored_command(command: Command) -> StoredCommand:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from sideeye.model.case import CASE_VERSION, Landmark
+from sideeye.model.case import CASE_VERSION, LATEST_CASE_VERSION, Landmark
 from sideeye.model.define import Fault, Filesystem
 from sideeye.model.options import Deniable
 from sideeye.model.recording import Injection
@@ -70,6 +70,12 @@ class DefineV100(DefineV3, kw_only=True):
     strict: bool = False
 
 
+class DefineV101(DefineV100, kw_only=True):
+    rerun: bool = False
+    disposable: tuple[str, ...] = ()
+    recovery: StoredCommand | None = None
+
+
 class StoredInjection(Injection, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
@@ -125,7 +131,11 @@ class CaseV100(_CaseFile, kw_only=True, tag=CASE_VERSION):
     live: bool = False
 
 
-CaseFile = CaseV1 | CaseV2 | CaseV3 | CaseV4 | CaseV5 | CaseV6 | CaseV100
+class CaseV101(CaseV100, kw_only=True, tag=LATEST_CASE_VERSION):
+    define: DefineV101
+
+
+CaseFile = CaseV1 | CaseV2 | CaseV3 | CaseV4 | CaseV5 | CaseV6 | CaseV100 | CaseV101
 VERSIONS: dict[int, type[CaseFile]] = {
     1: CaseV1,
     2: CaseV2,
@@ -134,4 +144,5 @@ VERSIONS: dict[int, type[CaseFile]] = {
     5: CaseV5,
     6: CaseV6,
     CASE_VERSION: CaseV100,
+    LATEST_CASE_VERSION: CaseV101,
 }

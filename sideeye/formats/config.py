@@ -16,7 +16,14 @@ from sideeye.formats.files import read_limited
 from sideeye.model.define import AnyPath, Define
 from sideeye.model.options import Limits
 from sideeye.model.refusal import Refused
-from sideeye.model.resolve import COMMAND_KEYS, Invalid, SplitText, anchored, resolve
+from sideeye.model.resolve import (
+    COMMAND_KEYS,
+    Invalid,
+    SplitText,
+    anchored,
+    anchored_pattern,
+    resolve,
+)
 
 _RENAMED = {
     ("fault", "kind"): "fault",
@@ -45,6 +52,8 @@ def read_config(path: AnyPath, limits: Limits) -> Define:
         if field in values:
             _refuse_odd_space(text, field, values[field])
             values[field] = anchored(_with_home(values[field]), directory)
+    if "disposable" in values:
+        values["disposable"] = tuple(anchored_pattern(p, directory) for p in values["disposable"])
     values["expected_status"] = int(values.get("expected_status", 0))
     values["env"] = {name: str(value) for name, value in values.get("env", {}).items()}
     define = Define(**values)

@@ -77,6 +77,20 @@ class DefineSection(_Section, frozen=True, kw_only=True):
         _Text | UnsetType, _key("The operation's input.", "a path", '"answers.txt"')
     ] = UNSET
     private_network: Annotated[bool, _switch("Give each check its own loopback.")] = False
+    rerun: Annotated[bool, _switch("Judge each world by running the operation on it again.")] = (
+        False
+    )
+    invariant: Annotated[
+        Literal["rerun"] | UnsetType, _key("The same as rerun = true.", '"rerun"', '"rerun"')
+    ] = UNSET
+    disposable: Annotated[
+        tuple[str, ...],
+        _key(
+            "Paths outside the state that the next run may change.",
+            "an array of strings",
+            '["~/.cache/**"]',
+        ),
+    ] = ()
 
 
 class FaultSection(_Section, frozen=True, kw_only=True):
@@ -96,7 +110,10 @@ class FaultSection(_Section, frozen=True, kw_only=True):
 
 class RecoverySection(_Section, frozen=True, kw_only=True):
     command: Annotated[_Command, _command("Repairs a failing world.", '"notes repair"')]
-    check: Annotated[_Command, _command("Must exit 0 after the repair.", '"./check.sh"')]
+    check: Annotated[
+        _Command | UnsetType,
+        _command("Must exit 0 after the repair. Optional with rerun.", '"./check.sh"'),
+    ] = UNSET
 
 
 class Config(_Section, frozen=True, kw_only=True):

@@ -20,7 +20,7 @@ from sideeye.formats.archive import (
     write_archive,
 )
 from sideeye.formats.case import stored_command, stored_define
-from sideeye.formats.case_versions import DefineV100, StoredCommand
+from sideeye.formats.case_versions import DefineV100, DefineV101, StoredCommand
 from sideeye.formats.chunks import ChunkTable, Damaged, packed
 from sideeye.formats.documents import (
     converted,
@@ -40,7 +40,8 @@ from sideeye.model.refusal import Reason, refuse
 from sideeye.model.resolve import COMMAND_KEYS
 from sideeye.model.tree import Tree
 
-RECORDING_VERSION = 1
+RECORDING_VERSION = 2
+"""Version 1 is written unless the define needs a field of case version 101."""
 _SCHEMA = "sideeye/recording"
 _HEAD = "recording.json"
 _OPS = "ops.json"
@@ -81,6 +82,10 @@ class _Head(Struct, kw_only=True, forbid_unknown_fields=True):
     runs: tuple[_Run, ...]
 
 
+class _HeadV2(_Head, kw_only=True):
+    define: DefineV101
+
+
 def write_recordings(file: BinaryIO, saved: SavedRecordings) -> None:
     head = dump_document(_head(saved))
     table = ChunkTable()
@@ -107,10 +112,11 @@ def _head(saved: SavedRecordings) -> _Head:
             f"{functions[0]} is a Python function, which a portable recording cannot hold",
             "declare it as a command, or explore without a saved recording or a scheduler",
         )
+    stored = stored_define(define)
     return _Head(
         schema=_SCHEMA,
-        recording_version=RECORDING_VERSION,
-        define=stored_define(define),
+        recording_version=2 if isinstance(stored, DefineV101) else 1,
+        define=stored,
         apparatus=tuple(define.apparatus),
         recovery=None if define.recovery is None else stored_command(define.recovery),
         recovery_check=(
@@ -143,7 +149,7 @@ def _read(archive: Archive) -> SavedRecordings:
     fields = parse_document(texts[_HEAD], archive.subject, _SCHEMA)
     version = fields.get("recording_version")
     refuse_later_version(version, RECORDING_VERSION, "recording_version", archive.subject)
-    head = converted(fields, _Head, archive.subject)
+    head = converted(fields, _HeadV2 if version == 2 else _Head, archive.subject)
     stored = decoded_member(texts[_OPS], list[StoredOps], _OPS)
     if not stored or len(stored) != len(head.runs):
         raise Damaged(f"{_HEAD} and {_OPS} do not list the same runs")
@@ -154,9 +160,9 @@ def _read(archive: Archive) -> SavedRecordings:
     initial = trees.tree(by_path(archive.manifest.initial))
     return SavedRecordings(
         define=Define(
-            **asdict(head.define),
-            apparatus=head.apparatus,
+            **{key: value for key, value in asdict(head.define).items() if key != "recovery"},
             recovery=head.recovery,
+            apparatus=head.apparatus,
             recovery_check=head.recovery_check,
         ),
         orders=tuple(

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from typing import Protocol
 
 from msgspec import Struct
 
 from sideeye.model.command import Launch, Outcome
+from sideeye.model.guard import Aftermath, Trespass
 from sideeye.model.refusal import Reason, Refusal
 from sideeye.model.text import last_words, shown
 from sideeye.model.tree import Tree
@@ -23,9 +24,13 @@ class Runs(Protocol):
 
     def run(self, tree: Tree, output: bytes, launch: Launch, timeout_s: float) -> Outcome: ...
 
+    def run_guarded(
+        self, tree: Tree, launches: Sequence[Launch], timeout_s: float
+    ) -> Aftermath | Trespass: ...
+
 
 class Answer(Struct, frozen=True, gc=False):
-    """What is kept of one run of a view or check."""
+    """What is kept of one run of a view, a check or the next run."""
 
     exit_code: int | None
     signal: int | None
@@ -37,15 +42,20 @@ class Answer(Struct, frozen=True, gc=False):
     last_words: str
     capped: bool
     seconds: float
+    violations: tuple[Violation, ...] = ()
+    """These three are the next run's. Its tree is not kept, so it is judged where it ran."""
+    differing: tuple[bytes, ...] = ()
+    unjudged: Refusal | None = None
 
     @property
     def succeeded(self) -> bool:
         return self.exit_code == 0 and not self.timed_out
 
     @property
-    def gist(self) -> tuple[bool, bool, bytes]:
+    def gist(self) -> tuple[bool, bool, bytes, frozenset[str | None]]:
         """Equal when two answers lead to the same judgement."""
-        return self.succeeded, self.timed_out, self.digest if self.succeeded else b""
+        harms = frozenset(violation.harm for violation in self.violations)
+        return self.succeeded, self.timed_out, self.digest if self.succeeded else b"", harms
 
 
 class Answers(Struct, frozen=True, gc=False):
@@ -53,8 +63,9 @@ class Answers(Struct, frozen=True, gc=False):
     """By the role of the judge."""
 
     @property
-    def timed_out(self) -> bool:
-        return any(answer.timed_out for answer in self.given.values())
+    def need_asking_alone(self) -> bool:
+        """At the real path a command has the machine to itself, and its guard is less strict."""
+        return any(answer.timed_out or answer.unjudged for answer in self.given.values())
 
     def agree_with(self, other: Answers) -> bool:
         return [a.gist for a in self.given.values()] == [a.gist for a in other.given.values()]
@@ -117,8 +128,12 @@ def not_repeated(role: str, first: Answer, second: Answer) -> Refusal | None:
     """For two answers on one healthy world."""
     if second.gist == first.gist:
         return None
+    if second.unjudged:
+        return second.unjudged
     then = f"the second time it {ending(second)}"
-    if second.succeeded:
+    if second.violations:
+        then = f"the second time {second.violations[0].observed}"
+    elif second.succeeded and first.succeeded:
         then = difference(first, second, "first", "then")
     return Refusal(
         Reason.VIEW_NOT_REPEATABLE if role == "view" else Reason.CHECKER_NOT_REPEATABLE,

@@ -11,6 +11,8 @@ from sideeye.judge.answers import NO_ANSWERS, Answers, Runs, ending
 from sideeye.judge.commands.check import Check
 from sideeye.judge.commands.view import View
 from sideeye.judge.files.judge import Files
+from sideeye.judge.next_run.judge import ROLE as NEXT_RUN
+from sideeye.judge.next_run.judge import Commands, Rerun, amended
 from sideeye.judge.protocol import Control, Judge
 from sideeye.model.command import Launch
 from sideeye.model.recording import Recording
@@ -30,6 +32,12 @@ class Judgement(Struct, frozen=True, gc=False):
 
     @property
     def commands_object(self) -> bool:
+        """Whether it rests on a command that was run, and so has to be confirmed."""
+        return any(violation.by_command or violation.is_harmful for violation in self.violations)
+
+    @property
+    def check_objects(self) -> bool:
+        """Or the view."""
         return any(violation.by_command for violation in self.violations)
 
 
@@ -44,10 +52,23 @@ class Panel(Struct, frozen=True):
     new: Answers = NO_ANSWERS
     """On the initial tree, and on the final one."""
     rejected: tuple[Control, ...] = ()
+    next_commands: Commands | None = None
+    rerun: Rerun | None = None
+    """It stands beside the judges, because it weighs what they find."""
 
     @property
     def name(self) -> str:
-        return " and ".join(f"the {judge.role}" for judge in self.judges if judge.launches)
+        roles = [judge.role for judge in self.judges if judge.launches]
+        return " and ".join(f"the {role}" for role in roles + [NEXT_RUN] * bool(self.next_commands))
+
+    @property
+    def checks(self) -> list[Launch]:
+        """The view and the check. Unlike the next run they are trusted with any world."""
+        return [launch for judge in self.judges for launch in judge.launches]
+
+    def about(self, recording: Recording) -> Panel:
+        """Enough for `observe`, with nothing run."""
+        return replace(self, rerun=self.next_commands and Rerun(self.next_commands, recording))
 
     def started(self, initial: Tree, at: Runs) -> Panel:
         """Before the first recording, while all outside the state is as setup left it."""
@@ -62,18 +83,28 @@ class Panel(Struct, frozen=True):
             judge.fitted(recording, old.get(judge.role), new.given.get(judge.role), at, timeout_s)
             for judge in self.judges
         ]
-        return replace(
-            self,
+        panel = replace(
+            self.about(recording),
             judges=tuple(judge for judge, _ in fitted),
             rejected=tuple(dict.fromkeys(control for _, control in fitted if control)),
             new=new,
             timeout_s=timeout_s,
         )
+        if panel.rerun is None:
+            return panel
+        first, second = panel.rerun.healthy(at)
+        return replace(
+            panel,
+            old=Answers({**old, NEXT_RUN: first}),
+            new=Answers({**new.given, NEXT_RUN: second}),
+        )
 
     def observe(self, tree: Tree, output: bytes, at: Runs) -> Answers:
         if not self.launches:
             return NO_ANSWERS
-        given = ((j.role, j.observe(tree, output, at, self.timeout_s)) for j in self.judges)
+        given = [(j.role, j.observe(tree, output, at, self.timeout_s)) for j in self.judges]
+        if self.rerun:
+            given.append((NEXT_RUN, self.rerun.observe(tree, at)))
         return Answers({role: answer for role, answer in given if answer})
 
     def judge(self, world: World, answers: Answers) -> Judgement:
@@ -90,6 +121,8 @@ class Panel(Struct, frozen=True):
                 f"if the program hangs on this world, let the {judge.role} fail after a time of "
                 "its own, for example with `timeout`; if it is slow, raise --check-timeout",
             )
+        if next_run := answers.given.get(NEXT_RUN):
+            found, unjudged = amended(found, next_run), unjudged or next_run.unjudged
         return Judgement(tuple(found), None if found else unjudged, world.claimed, answers)
 
     def shows_old_state(self, tree: Tree, answers: Answers) -> bool:
@@ -105,10 +138,14 @@ class Panel(Struct, frozen=True):
         return Answers({role: answer for role, answer in given if answer})
 
 
-def declared_panel(plan: Plan, launch: Callable[[str], Launch], timeout_s: float) -> Panel:
+def declared_panel(
+    plan: Plan, launch: Callable[[str], Launch], timeout_s: float, next_run: Commands | None
+) -> Panel:
     judges: list[Judge] = [Files(plan)]
     if "view" in plan.programs:
         judges.append(View(launch("view")))
     if "check" in plan.programs:
         judges.append(Check(launch("check")))
-    return Panel(tuple(judges), tuple(each for j in judges for each in j.launches), timeout_s)
+    launches = [each for judge in judges for each in judge.launches]
+    launches += next_run.launches if next_run else ()
+    return Panel(tuple(judges), tuple(launches), timeout_s, next_commands=next_run)

@@ -11,6 +11,8 @@ from sideeye.model.tree import Tree
 from sideeye.model.world import LostCall
 
 CASE_VERSION = 100
+LATEST_CASE_VERSION = 101
+"""Only a case that needs one of its fields is written in it, so that 2.0.0 opens the others."""
 
 
 class Landmark(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -38,7 +38,18 @@ class Define(Struct, frozen=True, kw_only=True):
     filesystem: Filesystem = "posix"
     strict: bool = False
     """Under power loss, fsync of a file does not make its name durable."""
+    rerun: bool = False
+    """Judge each world by running the operation on it again."""
+    invariant: Literal["rerun"] | None = None
+    """Another way to say `rerun`."""
+    disposable: Sequence[str] = ()
+    """Patterns of older files outside the state that the next run may change."""
 
     apparatus: Sequence[str] = ()
     recovery: Command | None = None
+    """With `rerun` it goes before each next run, and so is saved with a case."""
     recovery_check: Command | None = None
+
+    @property
+    def reruns(self) -> bool:
+        return self.rerun or self.invariant == "rerun"

@@ -127,6 +127,17 @@ class RecoveryResult(Document, frozen=True, kw_only=True):
     command_exit: int | None = None
 
 
+class NextRun(Document, frozen=True, kw_only=True):
+    """What the operation did when it was run again on a failing world."""
+
+    ending: str
+    """Such as `exited with status 1`."""
+    failed: bool
+    """It hung; or it failed, and not as a second run does."""
+    output: str | None = None
+    """Its last words."""
+
+
 class Exhibit(Document, frozen=True, kw_only=True):
     """One failing world, in brief."""
 
@@ -169,6 +180,7 @@ class Finding(Exhibit, frozen=True, kw_only=True):
     """Eight hex digits, equal for one cause across runs and faults."""
     harm: Harm | None = None
     """What the next run made of it. None for a failed check or view, and without a next run."""
+    next_run: NextRun | None = None
     symptom: str | None = None
     """The line that tells what went wrong, from a check, a view or the next run."""
     paths: tuple[str, ...] = ()

@@ -6,8 +6,9 @@ from enum import IntEnum
 
 from msgspec import Struct
 
+from sideeye.model.command import Outcome
 from sideeye.model.globs import covers
-from sideeye.model.tree import lineage
+from sideeye.model.tree import Tree, lineage
 
 _ALWAYS_DISPOSABLE = (b"/**/*.gcda", b"/**/__pycache__")
 
@@ -34,6 +35,14 @@ class Trespass(Struct, frozen=True):
     change: Change
 
 
+class Aftermath(Struct, frozen=True):
+    """How guarded commands ended, and what they left."""
+
+    outcomes: tuple[Outcome, ...]
+    """None follows one that timed out."""
+    tree: Tree
+
+
 class Guard(Struct, frozen=True, kw_only=True):
     since_ns: int | None = None
     """A file born after this is the exploration's own. With None, only what the run makes is."""
@@ -43,9 +52,12 @@ class Guard(Struct, frozen=True, kw_only=True):
     """Paths that held an older file when a recording changed them. What is there now may be a new
     inode, and is the user's file all the same."""
 
+    def is_disposable(self, path: bytes) -> bool:
+        return any(covers(pattern, path) for pattern in (*self.disposable, *_ALWAYS_DISPOSABLE))
+
     def protects(self, path: bytes, change: Change, birth_ns: int | None) -> bool:
         """For an entry that the run itself did not make."""
-        if any(covers(pattern, path) for pattern in (*self.disposable, *_ALWAYS_DISPOSABLE)):
+        if self.is_disposable(path):
             return False
         # What is moved in goes with the world, and every later run would miss it.
         if change is Change.MOVE_IN or self.since_ns is None or birth_ns is None:

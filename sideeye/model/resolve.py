@@ -72,8 +72,10 @@ def resolve(define: Define, base: str = "/") -> Plan:
     commands = {
         key: _command(key, value, base) for key, value in written.items() if value is not None
     }
-    if ("recovery" in commands) != ("recovery_check" in commands):
-        raise Invalid("recovery", "needs both a command and a check", "give both or neither")
+    stands_alone = define.reruns and "recovery" in commands
+    if ("recovery" in commands) != ("recovery_check" in commands) and not stands_alone:
+        step = "give both or neither; with rerun = true the command may stand alone"
+        raise Invalid("recovery", "needs both a command and a check", step)
     _check_scalars(define)
     state = _path("state", define.state, base)
     cwd = base if define.cwd is None else _path("cwd", define.cwd, base)
@@ -88,6 +90,8 @@ def resolve(define: Define, base: str = "/") -> Plan:
         apparatus=tuple(_apparatus(entry) for entry in _strings("apparatus", define.apparatus)),
         env=_env(define.env),
         fault=faults,
+        rerun=define.reruns,
+        disposable=tuple(_disposable(p, base) for p in _strings("disposable", define.disposable)),
         **commands,
     )
     warnings = (_shell_warning(key, value) for key, value in written.items())
@@ -117,6 +121,17 @@ def anchored(command: str | Sequence[str], base: str) -> str | tuple[str, ...]:
     if not isinstance(command, str | SplitText):
         return words
     return SplitText(words) if " " in words[0] else " ".join(words)
+
+
+def anchored_pattern(pattern: str, base: str) -> str:
+    """`~` is kept, so that a saved case means the home of whoever replays it."""
+    return pattern if not pattern or pattern.partition("/")[0] == "~" else _joined(base, pattern)
+
+
+def _disposable(pattern: str, base: str) -> str:
+    if not pattern:
+        raise Invalid("disposable", "holds an empty pattern", 'give a path, such as "~/.cache/**"')
+    return anchored_pattern(pattern, base)
 
 
 def _joined(base: str, path: str) -> str:
@@ -177,6 +192,8 @@ def _check_scalars(define: Define) -> None:
         size = len(os.fsencode(_text("marker", define.marker)))
         if not 0 < size <= MARKER_BYTES_MAX:
             raise Invalid("marker", f"has {size} bytes", f"give 1 to {MARKER_BYTES_MAX} bytes")
+    if define.invariant is not None:
+        _one_of("invariant", define.invariant, ("rerun",))
     _one_of("filesystem", define.filesystem, get_args(Filesystem))
 
 

@@ -6,6 +6,8 @@ from enum import Enum
 
 from msgspec import Struct
 
+from sideeye.model.finding import Harm, NextRun
+
 
 class Rule(str, Enum):
     MISSING = "missing"
@@ -15,15 +17,22 @@ class Rule(str, Enum):
     NOT_DURABLE = "not_durable"
     VIEW = "view"
     CHECKER = "checker"
+    NEXT_RUN = "next_run"
 
 
 COMMAND_RULES = (Rule.VIEW, Rule.CHECKER)
+_WORST_FIRST: tuple[Harm | None, ...] = ("data-loss", "incomplete", "stuck", None, "heals")
+
+
+def severity(harm: Harm | None) -> int:
+    """A key that sorts the worst first. What has no harm is worse than what is known to heal."""
+    return _WORST_FIRST.index(harm)
 
 
 class Violation(Struct, frozen=True):
     rule: Rule
     path: bytes | None
-    """None when a check or view objects."""
+    """None when a check or view objects, or the next run as a whole."""
     observed: str
     """One plain sentence without its full stop, such as `notes.txt is empty`."""
     output: str = ""
@@ -33,6 +42,13 @@ class Violation(Struct, frozen=True):
     be the program's own new value, with another timestamp in it."""
     still_old: bool = False
     """The view is sound, but shows the old state after a success claim."""
+    harm: Harm | None = None
+    next_run: NextRun | None = None
+
+    @property
+    def is_harmful(self) -> bool:
+        """The next run did not get over it."""
+        return severity(self.harm) < severity(None)
 
     @property
     def by_command(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 
 from msgspec.structs import replace
 
@@ -12,7 +12,7 @@ from sideeye.model.command import Launch, Outcome
 from sideeye.model.guard import Change, Guard, Trespass
 from sideeye.model.options import Limits
 from sideeye.model.tree import is_within
-from sideeye.native.journal import Changing
+from sideeye.native.journal import Changing, Leaving
 from sideeye.native.supervisor import Instructions, State, Watch
 from sideeye.record.outside import OutsideWorld
 from sideeye.record.session import GRACE_S
@@ -40,14 +40,18 @@ def stopping(guard: Guard) -> OnChange:
     return decide
 
 
+def strict_guard(disposable: Iterable[str] = ()) -> Guard:
+    """Protects all that the run itself did not make. Patterns are absolute, or start with `~`."""
+    expanded = [os.path.normpath(os.path.expanduser(pattern)) for pattern in disposable]
+    patterns = dict.fromkeys([*expanded, *map(os.path.realpath, expanded)])
+    return Guard(disposable=tuple(map(os.fsencode, patterns)))
+
+
 class Lookout:
     """Watches the runs that may change anything, to learn what a guard must protect after them."""
 
     def __init__(self, disposable: Iterable[str]) -> None:
-        """The patterns are absolute, or start with `~`."""
-        expanded = [os.path.normpath(os.path.expanduser(pattern)) for pattern in disposable]
-        patterns = dict.fromkeys([*expanded, *map(os.path.realpath, expanded)])
-        self._guard = Guard(since_ns=time.time_ns(), disposable=tuple(map(os.fsencode, patterns)))
+        self._guard = replace(strict_guard(disposable), since_ns=time.time_ns())
         self._inherited: set[bytes] = set()
 
     @property
@@ -59,6 +63,19 @@ class Lookout:
         stays = changing.is_directory and changing.change is Change.ATTRIBUTES
         if not stays and _is_protected(self._guard, changing, outside):
             self._inherited.add(changing.path)
+
+    def save_if_removed(
+        self, changing: Changing, outside: OutsideWorld, usual: Container[bytes]
+    ) -> None:
+        """An OnChange for a run with an injected error.
+
+        A backup that only the error path copies in and removes would go with the world, so it is
+        returned like a file that was moved in.
+        """
+        is_unusual = changing.change is Change.NAME and changing.path not in usual
+        if is_unusual and _is_protected(self.guard, changing, outside):
+            outside.take(Leaving(changing.path))
+        self.note(changing, outside)
 
 
 def _is_protected(guard: Guard, changing: Changing, outside: OutsideWorld) -> bool:

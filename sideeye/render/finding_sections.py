@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from sideeye.model.finding import AddedSync, Call, Finding, Harm, PowerCut, RecoveryResult
+from sideeye.model.finding import AddedSync, Call, Finding, Harm, NextRun, PowerCut, RecoveryResult
 from sideeye.model.text import counted, listed
 from sideeye.render.call_lines import aligned, calls_around, source_lines
 from sideeye.render.faults import phrases_of
@@ -44,6 +44,7 @@ def finding_sections(
     """`more` has further lines, by the label of their section."""
     diagnosis, cut = finding.diagnosis, finding.power_cut
     said = finding.observed + (finding.check_output or "")
+    said += (finding.next_run and finding.next_run.output) or ""
     candidates: list[tuple[str, Iterable[Line]]] = [
         ("Harm", lines("prose", finding.harm and f"{finding.harm}: {_HARMS[finding.harm]}")),
         ("Accepted", lines("prose", finding.accepted)),
@@ -55,6 +56,7 @@ def finding_sections(
         ("Files", files_left(finding, verbose=verbose)),
         ("Paths", _paths(finding.paths, verbose)),
         (_speaker(finding), lines("quoted", finding.check_output)),
+        ("Next run", _next_run(finding.next_run)),
         ("Symptom", () if (finding.symptom or "") in said else lines("quoted", finding.symptom)),
         ("Cause", lines("prose", diagnosis.explanation) if diagnosis else ()),
         ("Cure", lines("prose", diagnosis.cure) if diagnosis else ()),
@@ -88,6 +90,10 @@ def recovery_lines(recovery: RecoveryResult | None) -> list[Line]:
 def _paths(paths: tuple[str, ...], verbose: bool) -> list[Line]:
     most = len(paths) if verbose else _LISTED_PATHS_MAX
     return lines("prose", listed(paths, most)) if len(paths) > 1 else []
+
+
+def _next_run(run: NextRun | None) -> list[Line]:
+    return [line("prose", run.ending), *lines("quoted", run.output)] if run and run.failed else []
 
 
 def _speaker(finding: Finding) -> str:

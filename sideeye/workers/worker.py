@@ -6,11 +6,10 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from sideeye.model.command import Footprint, Launch, Outcome
-from sideeye.model.guard import Change, Guard, Trespass
+from sideeye.model.guard import Aftermath, Change, Guard, Trespass
 from sideeye.model.options import Limits
 from sideeye.model.tree import Tree
 from sideeye.state.failures import unstorable
@@ -22,14 +21,6 @@ from sideeye.workers import namespaces
 from sideeye.workers.directory import private_directory
 from sideeye.workers.output_file import OutputFile
 from sideeye.workers.runners import Runner
-
-
-class Aftermath(Struct, frozen=True):
-    """How guarded commands ended, and what they left."""
-
-    outcomes: tuple[Outcome, ...]
-    """None follows one that timed out."""
-    tree: Tree
 
 
 class Worker:
@@ -71,7 +62,6 @@ class Worker:
     def run_guarded(
         self,
         tree: Tree,
-        output: bytes,
         launches: Sequence[Launch],
         guard: Guard,
         *,
@@ -82,12 +72,12 @@ class Worker:
         """Run commands one after another on a world, in the machine's own network."""
         from sideeye.record.guard import run_guarded
 
-        self._show(tree, output, stable_order=True)
+        self._show(tree, b"", stable_order=True)
         outcomes = []
         for launch in launches:
             with self._undoing():
                 result = run_guarded(
-                    self._with_output(launch),
+                    launch,
                     guard,
                     timeout_s=timeout_s,
                     limits=limits,
@@ -100,7 +90,7 @@ class Worker:
                 # It may only want to lock the file. Finding out costs a stop at every write.
                 self._watch_writes = True
                 return self.run_guarded(
-                    tree, output, launches, guard, timeout_s=timeout_s, limits=limits, deny=deny
+                    tree, launches, guard, timeout_s=timeout_s, limits=limits, deny=deny
                 )
             outcomes.append(result)
             if result.timed_out:

@@ -32,8 +32,8 @@ def init(project, *words):
     return tomli.loads((project / "sideeye.toml").read_text())
 
 
-def explored(project):
-    return sideeye("explore", cwd=project).stdout.split()[0]
+def explored(project, *flags):
+    return sideeye("explore", *flags, cwd=project).stdout.split()[0]
 
 
 def test_an_edit_that_has_nothing_to_do_twice_is_explored_from_the_old_file(project):
@@ -51,7 +51,7 @@ def test_a_command_that_consumes_its_input_gets_it_back(project):
     check = 'check = ["sh", "-c", "grep -q old data/notes || gzip -t data/notes.gz"]'
     config = project / "sideeye.toml"
     config.write_text(config.read_text().replace("[define]", f"[define]\n{check}"))
-    assert explored(project) == "PASS"
+    assert explored(project, "--no-rerun") == "PASS"
     assert list(files_in(project / "data")) == ["notes.gz"]
 
 
@@ -62,7 +62,7 @@ def test_the_old_files_keep_their_modes_and_times_and_directories_come_back(proj
     os.utime(project / "data/notes", (1000, 1000))
     as_before = '[ "$(stat -Lc %a.%Y data/sub/link)" = 640.1000 ]'
     init(project, "--", "sh", "-c", f"{as_before} && mv data/sub data/moved && : > data/notes")
-    assert explored(project) == "PASS"
+    assert explored(project, "--no-rerun") == "PASS"
 
 
 def test_files_beside_the_config_make_the_project_the_state(project):
@@ -129,12 +129,12 @@ def test_a_command_that_gives_no_config_says_why(project, home, words, complaint
     assert complaint in run.stderr
 
 
-def test_a_command_that_may_have_failed_or_rewrites_nothing_is_pointed_out(project):
+def test_a_command_that_may_have_failed_is_pointed_out_and_judged_by_its_next_run(project):
     script = "echo x > data/new; echo no such flag >&2; exit 2"
     said = " ".join(sideeye("init", "--", "sh", "-c", script, cwd=project).stdout.split())
     assert "it said: no such flag" in said
-    assert "only creates or removes files" in said
-    assert explored(project) == "UNKNOWN"
+    assert "rerun = true" in (project / "sideeye.toml").read_text()
+    assert explored(project) == "PASS"
 
 
 def test_a_database_with_a_journal_is_told_to_get_a_view(project):

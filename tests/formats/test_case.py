@@ -108,8 +108,8 @@ def test_a_field_that_its_version_lacks_or_needs_is_refused(read, version, field
 
 
 def test_a_later_version_asks_for_an_upgrade(read):
-    refusal = refusal_of(read, edited(100, "case_version", 101) | {"surprise": 1})
-    assert "case_version 101" in refusal.message
+    refusal = refusal_of(read, edited(100, "case_version", 102) | {"surprise": 1})
+    assert "case_version 102" in refusal.message
     assert "upgrade" in refusal.next_step
 
 

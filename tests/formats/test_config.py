@@ -171,7 +171,7 @@ def test_a_program_beside_the_config_runs_and_keeps_its_shell_warning(read, tmp_
         ('scratch = "tmp"', 5, "array of strings", '["tmp"]'),
         ('scratch = ["../x"]', 5, "../x", "inside the state"),
         ('[fault]\nkind = "powerloss"', 6, "power-loss", "kind = "),
-        ('check = "x"\n[recovery]\ncommand = "x"', 6, "[recovery] check is missing", "check = "),
+        ('check = "x"\n[recovery]\ncommand = "x"', 7, "a command and a check", "rerun"),
         ('check = "x"\n[recovery]\ncommand = "x"\ncheck = " "', 8, "is empty", "command"),
         ('"\\u001b[2J" = 1', 3, "unknown key \\x1b[2J", "operation"),
     ],

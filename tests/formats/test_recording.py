@@ -177,7 +177,7 @@ def test_a_define_with_a_function_is_refused():
         ("ops.json", b'"length":150000', b'"length":950000', "no data"),
         ("ops.json", b'"inode":50,"offset"', b'"inode":51,"offset"', "does not exist"),
         ("ops.json", b'"new_name":"cmVuYW1lZA=="', b'"new_name":"Li4="', "points outside"),
-        ("recording.json", b'"recording_version": 1', b'"recording_version": 2', "reads up to 1"),
+        ("recording.json", b'"recording_version": 1', b'"recording_version": 3', "reads up to 2"),
     ],
 )
 def test_a_damaged_or_later_recording_is_refused(path, member, old, new, expected):

@@ -20,7 +20,7 @@ def attempt(place, way, *scripts):
     launches = [place.launch(("sh", "-ec", script)) for script in scripts]
 
     def use(worker):
-        result = worker.run_guarded(world(1), b"", launches, guard, timeout_s=60, limits=Limits())
+        result = worker.run_guarded(world(1), launches, guard, timeout_s=60, limits=Limits())
         assert place.judge(worker, 2, ("cat", "state/value")).stdout == b"2"
         assert not [name for name in os.listdir(worker.store.directory) if "aftermath" in name]
         if isinstance(result, Trespass):

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from sideeye.cli.command import Flag, command
-from sideeye.cli.define_flags import RECOVERY_FLAGS, Source, config_source
+from sideeye.cli.define_flags import DISPOSABLE_FLAG, RECOVERY_FLAGS, Source, config_source
 from sideeye.cli.option_flags import LEGACY_FLAGS, RUN_FLAGS, WORLD_FLAGS
 from sideeye.cli.outputs import REPORT_FLAGS
 from sideeye.cli.progress import PROGRESS_FLAG
@@ -28,6 +28,7 @@ from sideeye.model.report import Report
     Flag("--stored", is_flag=True, help="Judge the saved world; record nothing."),
     Flag("--fresh-state", is_flag=True, help="Empty the state before setup."),
     *RECOVERY_FLAGS,
+    DISPOSABLE_FLAG,
     *REPORT_FLAGS,
     PROGRESS_FLAG,
     *WORLD_FLAGS,
@@ -76,5 +77,6 @@ def _replay(
         fresh_state=values["fresh_state"],
         recovery=values["recovery"],
         recovery_check=values["recovery_check"],
+        disposable=values["disposable"],
     )
     return naming_config(report, case, config.name) if config else report

@@ -47,7 +47,7 @@ def save(
             finding,
             states,
             crash_points=len(recording.ops),
-            checker_configured=bool(order.panel.launches),
+            checker_configured=bool(order.panel.checks),
             caveats=not_tested(results),
             replay=lambda path: replay_line(job, work, path),
             exhibit=exhibit,
@@ -124,5 +124,5 @@ def _flags_needed(job: Job, work: str) -> Iterator[str]:
         yield "--fresh-state"
     recovery = [job.plan.programs.get(key) for key in ("recovery", "recovery_check")]
     words = [program for program in recovery if isinstance(program, tuple)]
-    if words and not any(" " in word for program in words for word in program):
+    if len(words) == 2 and not any(" " in word for program in words for word in program):
         yield from ("--recovery", " ".join(words[0]), "--recovery-check", " ".join(words[1]))

@@ -24,6 +24,11 @@ _HAS_JOURNAL = (
     "If the program repairs this from {names} when it next starts, as databases do, judge it by "
     "its own read-out instead: add --view with a command that prints the data."
 )
+_TRY_RERUN = "Add --rerun to learn whether the program's next run gets over this."
+_VARIES = (
+    "This file differs from run to run, so it cannot be seen to heal. A view that prints the data "
+    "would tell; if the file does not matter, list it in scratch."
+)
 _MAY_RECOVER = (
     "The check accepts every world, so the program may recover from this by itself. If it does, "
     "judge it by its own read-out: declare a view, or set builtin = false."
@@ -63,6 +68,8 @@ def describe(confirmed: Confirmed, *, check_accepts_all: bool = False) -> Findin
         consequence=consequence,
         consequence_truncated=truncated,
         success_claimed=judgement.claimed,
+        harm=lead.harm,
+        next_run=lead.next_run,
         check_output=next((v.output for v in judgement.violations if v.output), None),
         diagnosis=Diagnoser(recording, is_scratch=plan.is_scratch, marker=plan.marker).diagnose(
             as_numbered,
@@ -85,6 +92,8 @@ def restated(saved: Finding, confirmed: Confirmed) -> Finding:
         subject=subject(lead),
         observed=lead.observed,
         violation=lead.rule.value,
+        harm=lead.harm,
+        next_run=lead.next_run,
         check_output=next((v.output for v in judgement.violations if v.output), None),
         confirmation=confirmed.confirmation,
         confirmation_detail=confirmed.detail,
@@ -105,8 +114,11 @@ def _hint(confirmed: Confirmed, finding: Finding, check_accepts_all: bool) -> st
         ]
         if check_accepts_all:
             hints.append(_MAY_RECOVER)
-        elif journals and not confirmed.model.order.panel.launches:
-            hints.append(_HAS_JOURNAL.format(names=listed(journals, 2)))
+        elif not confirmed.model.order.panel.launches:
+            hints.append(_TRY_RERUN)
+            hints += [_HAS_JOURNAL.format(names=listed(journals, 2))] if journals else []
+        elif finding.next_run and finding.harm is None:
+            hints.append(_VARIES)
     return " ".join(hints) or None
 
 
@@ -116,13 +128,15 @@ def subject(violation: Violation) -> str:
 
 def invariant(judgement: Judgement) -> str:
     rules = {violation.rule for violation in judgement.violations}
-    if rules - {Rule.NOT_DURABLE, *COMMAND_RULES}:
+    if judgement.violations[0].rule is Rule.NEXT_RUN:
+        name, level = "the next run", "L3"
+    elif rules - {Rule.NOT_DURABLE, Rule.NEXT_RUN, *COMMAND_RULES}:
         name, level = "built-in atomicity", "L0"
     elif Rule.NOT_DURABLE in rules:
         name, level = "the post-success invariant", "L1"
     else:
         return "the checker (L2)"
-    return f"{name}, and the checker" if judgement.commands_object else f"{name} ({level})"
+    return f"{name}, and the checker" if judgement.check_objects else f"{name} ({level})"
 
 
 def boundary(state: str, op: Op | None, otherwise: str) -> Boundary:

@@ -1,4 +1,4 @@
-"""Try the declared recovery on failing worlds. It never changes a verdict."""
+"""Try the declared recovery on failing worlds, and ask its check. Neither changes a verdict."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def try_recovery(
     job: Job, final: Tree, crashed: Sequence[Tree], at: RealPath, results: Results
 ) -> Sequence[RecoveryResult | None]:
     """One result for each crashed tree, after the controls on the final one."""
-    if "recovery" not in job.plan.programs:
+    if "recovery_check" not in job.plan.programs:
         return [None] * len(crashed)
 
     def run(key: str) -> Outcome:

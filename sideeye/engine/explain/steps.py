@@ -53,7 +53,7 @@ def explain_and_save(at: RealPath, results: Results) -> None:
                 results.by_check = save(failure, finding, at.work, results, "checker")
                 continue
             results.findings.append(save(failure, finding, at.work, results))
-            if results.by_check is None and failure.judgement.commands_object:
+            if results.by_check is None and failure.judgement.check_objects:
                 results.by_check = results.findings[-1]
 
 

@@ -107,7 +107,7 @@ def _write(
     script = None if seed is None else write_seed(seed, _unused(project, "sideeye.seed"))
     script = script and os.path.relpath(script)
     status = run.exit_code or 0
-    advice = (*_advice(guess, project, script), *_doubts(guess, seed, run))
+    advice = (*_advice(guess, project, script), *_doubts(guess, run))
     keys = [f"cwd = {toml_string(_spelt(os.getcwd(), project))}", f"operation = {toml_array(argv)}"]
     if status:
         keys.append(f"expected_status = {status}")
@@ -151,16 +151,15 @@ def _advice(guess: Guess, project: str, script: str | None) -> tuple[str, ...]:
             "in it meanwhile. A directory that holds only the data is quicker."
         )
     if guess.others:
-        advice.append(f"Also changed, outside the state and so not judged: {listed(guess.others)}.")
+        advice.append(
+            f"Also changed, outside the state and so not judged: {listed(guess.others)}. The next "
+            "run is stopped before it changes those again; name them in `disposable` if their "
+            "content does not matter."
+        )
     return tuple(advice)
 
 
-def _doubts(guess: Guess, seed: Seed | None, run: Outcome) -> Iterator[str]:
-    if seed and not any(os.path.lexists(os.path.join(guess.directory, n)) for n in seed.copies):
-        yield (
-            "The command only creates or removes files, so the built-in rules may have nothing to "
-            "judge. If the verdict is UNKNOWN, add a view or a check."
-        )
+def _doubts(guess: Guess, run: Outcome) -> Iterator[str]:
     if journals := [name for name in guess.changed if name.endswith(_JOURNAL_ENDINGS)]:
         yield (
             f"The command keeps a journal ({listed(journals)}), so it probably repairs its files "
@@ -234,6 +233,10 @@ state = {state}
 
 # Runs once before the operation, to make the state that it starts from.
 {setup}
+
+# Judge each world by running the operation on it again, to tell lost data from what heals.
+rerun = true
+# disposable = ["~/.cache/**"]  # older files outside the state that this run may change
 
 # By default, every file must be wholly old or wholly new after a fault. A program that repairs
 # its files when it next starts needs one of these instead:

@@ -1,0 +1,1 @@
+"""Judge a world by running the operation on it again."""
