@@ -33,6 +33,7 @@ from sideeye.formats.trees import TreeReader, by_path, stored_tree
 from sideeye.model.caveat import Blind, Caveat
 from sideeye.model.command import Outcome
 from sideeye.model.define import AnyPath, Define
+from sideeye.model.effects import Atomic, Reserve
 from sideeye.model.op import Op
 from sideeye.model.options import Limits
 from sideeye.model.recording import Recording
@@ -41,7 +42,8 @@ from sideeye.model.resolve import COMMAND_KEYS
 from sideeye.model.tree import Tree
 
 RECORDING_VERSION = 2
-"""Version 1 is written unless the define needs a field of case version 101."""
+"""Version 1 is written unless the define needs a field of case version 101, or an op has an effect
+that version 1 lacks."""
 _SCHEMA = "sideeye/recording"
 _HEAD = "recording.json"
 _OPS = "ops.json"
@@ -113,9 +115,13 @@ def _head(saved: SavedRecordings) -> _Head:
             "declare it as a command, or explore without a saved recording or a scheduler",
         )
     stored = stored_define(define)
+    effects = (effect for order in saved.orders for op in order.ops for effect in op.effects)
+    is_later = isinstance(stored, DefineV101) or any(
+        isinstance(effect, Atomic | Reserve) for effect in effects
+    )
     return _Head(
         schema=_SCHEMA,
-        recording_version=2 if isinstance(stored, DefineV101) else 1,
+        recording_version=2 if is_later else 1,
         define=stored,
         apparatus=tuple(define.apparatus),
         recovery=None if define.recovery is None else stored_command(define.recovery),

@@ -1,6 +1,6 @@
 """Every release opens what earlier ones wrote, and what this one writes meets its schemas.
 
-Each directory of fixtures/ holds the real output of one release for the sideeye.toml in it. The
+A directory of fixtures/ with a sideeye.toml holds the real output of one release for it. The
 files are never edited or made again: a new format version adds a directory.
 `restore-snapshot` is from the restore record of a killed run on a state of its own.
 """
@@ -27,7 +27,7 @@ from sideeye.state.store.snapshot import Snapshot
 from sideeye.tools import handover
 from tests.formats.samples import LIMITS, validate
 
-RELEASES = sorted(path for path in (Path(__file__).parent / "fixtures").iterdir() if path.is_dir())
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("fixtures/*/sideeye.toml"))
 HISTORY = b"".join(b"%d\n" % number for number in range(1, 14001))
 
 
