@@ -11,6 +11,7 @@ from sideeye.engine.faults.catalogue import MODELS, require_something_to_fail
 from sideeye.engine.job import Job
 from sideeye.engine.judging import open_judging
 from sideeye.engine.order import Order, fit_order, start_panel
+from sideeye.engine.output_use import judges_read_output, late_output_warning
 from sideeye.engine.pipeline import concluded, gather, holding
 from sideeye.engine.recorder import Recorder
 from sideeye.engine.results import Results, Sweep, Way
@@ -101,6 +102,10 @@ class Exploration:
         results.answered = sum(len(order.answers) for order in explored)
         last = {sweep.fault for sweep in self.sweeps if sweep.order == self.explored}
         results.faults_stopped += (fault for fault in job.plan.faults if fault not in last)
+        if explored:
+            results.output_is_read = judges_read_output(explored[0], at)
+            if late := late_output_warning(explored[0], is_read=results.output_is_read):
+                results.warnings.append(late)
         if job.options._timeline:
             from sideeye.engine.explain.timeline import timeline
 

@@ -106,6 +106,8 @@ class Results(Struct, kw_only=True):
     """By --fail-fast."""
     answered: int = 0
     """Distinct derived worlds that the view and the check were asked about."""
+    output_is_read: bool = False
+    """The view or the check looks at SIDEEYE_OUTPUT."""
     findings: list[Finding] = []
     by_check: Finding | None = None
     """The earliest world that the check or view rejects."""
