@@ -48,7 +48,7 @@ KEY_FLAGS = (
         "--scratch",
         metavar="PATH",
         multiple=True,
-        help="A path in the state that the built-in rules ignore. Repeatable.",
+        help="A path or glob in the state that the built-in rules ignore. Repeatable.",
     ),
     _key(
         "--builtin/--no-builtin",

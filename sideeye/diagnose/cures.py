@@ -60,6 +60,17 @@ def removed_before_replacement(path: bytes, point: int, op: Op, *, returns: bool
     )
 
 
+def removed_before_successor(path: bytes, point: int, successor: bytes, state: str) -> Diagnosis:
+    """`state`: what the successor had yet to become."""
+    old, new = shown(path), shown(successor)
+    return Diagnosis(
+        name="removed_before_replacement",
+        explanation=f"{old} is removed (call {point}) before {new}, which replaces it, is {state}.",
+        cure=f"Finish writing {new}, fsync it, fsync its directory, and only then remove {old}. "
+        "A sync after the removal comes too late.",
+    )
+
+
 def several_files_one_by_one(done: Sequence[bytes], pending: Sequence[bytes]) -> Diagnosis:
     """Each list may be a sample of up to three."""
 

@@ -55,11 +55,30 @@ class Diagnoser:
         violations = violations[:_EXAMINED_MAX]
         if not violations:
             return None
+        lead, is_cut = violations[0], lost or (world.id.loss is not None and world.id.loss.units)
+        if lead.path is not None and lead.successor is not None:
+            return self._converted(
+                lead.path, lead.successor, world, "synced" if is_cut else "whole"
+            )
         if expected_final is not None:
-            return self._after_error(world, violations, claimed, expected_final)
-        if lost or (world.id.loss is not None and world.id.loss.units):
-            return self._after_power_cut(world, violations, claimed, lost[:_EXAMINED_MAX])
-        return self._after_crash(world, violations)
+            found = self._after_error(world, violations, claimed, expected_final)
+        elif is_cut:
+            found = self._after_power_cut(world, violations, claimed, lost[:_EXAMINED_MAX])
+        else:
+            found = self._after_crash(world, violations)
+        # A database with a journal overwrites in place on purpose.
+        return None if found and lead.by_content and found.name == "overwritten_in_place" else found
+
+    def _converted(self, old: bytes, new: bytes, world: World, state: str) -> Diagnosis | None:
+        index = self._index
+        removal = index.last_removal(old, self._recording.end if index.injected else world.id.point)
+        if removal is None:
+            return None
+        if index.injected and (point := index.injected[0]) < removal:
+            return cures.error_ignored(point, index.op(point), f"removes {shown(old)}", None)
+        return cures.removed_before_successor(
+            old, removal, new, "synced" if index.injected else state
+        )
 
     def _after_crash(self, world: World, violations: Sequence[Violation]) -> Diagnosis | None:
         point = world.id.point

@@ -11,6 +11,7 @@ from sideeye.engine.confirm import confirm
 from sideeye.engine.faults.model import FaultModel, Selection
 from sideeye.engine.judging import Judging
 from sideeye.engine.results import FINDINGS_MAX, Sweep, Way
+from sideeye.judge.commands.controls import blindness
 from sideeye.judge.panel import Judgement
 from sideeye.model.refusal import Reason, Refusal
 from sideeye.model.violation import severity
@@ -49,6 +50,8 @@ def examine(
         if (options.fail_fast and sweep.failing) or any(map(_did_not_land, worlds)):
             break
     sweep.left_out = selection.left_out(done)
+    if not (order.job.plan.builtin or sweep.failing or order.panel.rerun):
+        sweep.doubts += filter(None, [blindness(order.panel.name, order.panel.rejected)])
     if model.why_live and not options.fail_fast:
         suspects = judging.settled(sweep.failing)
         sweep.failing = [judged for judged in suspects if judged.judgement.violations]

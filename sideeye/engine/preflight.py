@@ -21,6 +21,7 @@ from sideeye.model.define import Define
 from sideeye.model.options import Options
 from sideeye.model.recording import Recording
 from sideeye.model.report import CONTRACT_VERSION, Difference, Observed, Preflight, Report
+from sideeye.model.scratch import Scratch
 from sideeye.model.text import counted, decoded
 from sideeye.model.tree import Inode, Tree
 
@@ -43,7 +44,7 @@ def preflight(
             if twice:
                 time.sleep(max(0.0, recorded_at + _REPEAT_GAP_S - time.monotonic()))
                 compared["repeat_gap_ms"] = round(1000 * (time.monotonic() - recorded_at))
-                compared.update(_compared(job, first.final, recorder.record()[0].final))
+                compared.update(_compared(job, first, recorder.record()[0].final))
 
     unchecked = () if twice else ("whether a second run ends the same way (--twice)",)
     document = accepted(gather(steps), *unchecked)
@@ -76,9 +77,10 @@ def accepted(results: Results, *not_checked: str) -> Preflight | Report:
     )
 
 
-def _compared(job: Job, first: Tree, second: Tree) -> dict[str, Any]:
+def _compared(job: Job, recording: Recording, second: Tree) -> dict[str, Any]:
     """The fields that --twice adds."""
-    paths = [path for path in changed_values(first, second) if not job.plan.is_scratch(path)]
+    first, is_scratch = recording.final, Scratch(job.plan.scratch, recording)
+    paths = [path for path in changed_values(first, second) if not is_scratch(path)]
     differences: list[Difference] = []
     for path in paths[:_DIFFERENCES_MAX]:
         with_shape = sum(each.shape is not None for each in differences) < _SHAPES_MAX

@@ -142,7 +142,7 @@ def _replay_stored(
         state=job.state, initial=states.initial, ops=(), final=states.final, outcome=outcome
     )
     order = fit_order(job, subject, 1, ends, start_panel(job, subject, at), at)
-    model = stored_model(order, MODELS[case.fault], case.point, states)
+    model = stored_model(order, MODELS[case.fault], case, states)
     found = []
     for confirmed in _examine_one(
         model, WorldId(case.point), Recorder(job, subject, at), None, results

@@ -19,6 +19,7 @@ from sideeye.model.op import OpKind
 from sideeye.model.recording import Recording
 from sideeye.model.refusal import Reason, Refusal
 from sideeye.model.report import Coverage, Report, Verdict, blank_report, refused_report
+from sideeye.model.scratch import Scratch
 from sideeye.model.text import counted, decoded, listed, shown
 from sideeye.model.violation import severity
 
@@ -145,12 +146,12 @@ def _with_recording(made: Report, job: Job, recording: Recording) -> Report:
     metadata = sum(op.kind in _METADATA_KINDS for op in ops)
     paths: list[str] = []
     total = size = 0
+    rules = FileRules.of(plan, recording)
     for path, _, _ in recording.initial.walk() if plan.builtin else ():
-        if is_judged(plan, recording, path):
+        if is_judged(plan, recording, rules, path):
             total, size = total + 1, size + len(path)
             if total <= _JUDGED_PATHS_MAX and size <= _JUDGED_PATH_BYTES_MAX:
                 paths.append(decoded(path))
-    rules = FileRules(recording.initial, recording.final, plan.is_scratch)
     touched = len(touched_paths(plan, recording, rules))
     claim = "the marker" if plan.marker else "the expected exit" if plan.define.durable else None
     l0 = f"{counted(total, 'path')} held to the old or the new value, {touched:,} of them touched"
@@ -300,6 +301,12 @@ def _not_tested(results: Results) -> Iterator[str]:
 def _warnings(job: Job, results: Results) -> Iterator[str]:
     recorded, cap = results.recorded or Recorded(), f"{job.options.limits.output_bytes:,} bytes"
     yield from results.warnings
+    if recorded.first is not None:
+        for pattern in Scratch(job.plan.scratch, recorded.first).unmatched_patterns():
+            yield (
+                f"the scratch pattern {shown(pattern)} matches nothing in the state; "
+                "* stays within one name, and **/ is any number of directories"
+            )
     if recorded.leftovers:
         yield f"the operation left {listed(recorded.leftovers)} running, which was stopped"
     if recorded.output_capped:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from sideeye.judge.answers import Answers
 from sideeye.judge.commands.check import Check
 from sideeye.judge.commands.view import View
+from sideeye.judge.files.values import same_at
 from sideeye.judge.panel import Judgement
 from sideeye.model.refusal import Reason, Refusal
 from sideeye.model.text import shown
@@ -43,7 +44,7 @@ def believed(judgement: Judgement, own: Ending, others: Sequence[Ending]) -> Jud
     check = judgement.answers.given.get(Check.role)
     if kept or (check is not None and check.succeeded):
         return replace(judgement, violations=kept)
-    path = judgement.violations[0].path
+    path = judgement.violations[0].successor or judgement.violations[0].path
     subject = "the view" if path is None else shown(path)
     unjudged = Refusal(
         Reason.WORLDS_UNJUDGED,
@@ -58,12 +59,15 @@ def _varies(violation: Violation, own: Ending, others: Sequence[Ending]) -> bool
     if violation.path is None:
         views = (e.answers.given.get(View.role) for e in (own, *others) if e.answers)
         return violation.unknown_value and len({view.digest for view in views if view}) > 1
-    mine = own.tree.at(violation.path)
+    path = violation.successor or violation.path
+    mine = own.tree.at(path)
     for other in others:
-        theirs = other.tree.at(violation.path)
+        theirs = other.tree.at(path)
         if mine is None or theirs is None:
             if mine is not theirs:
                 return True
-        elif violation.unknown_value and not mine.same_value(theirs):
+        elif violation.unknown_value and not (
+            same_at(own.tree, other.tree, path) if violation.by_content else mine.same_value(theirs)
+        ):
             return True
     return False

@@ -14,7 +14,6 @@ from sideeye.model.command import Command, Function
 from sideeye.model.define import FAULTS, AnyPath, Define, Fault, Filesystem
 from sideeye.model.refusal import Reason, Refusal, Refused
 from sideeye.model.text import shown
-from sideeye.model.tree import is_within
 
 COMMAND_KEYS = ("setup", "operation", "check", "view", "recovery", "recovery_check")
 MARKER_BYTES_MAX = 4095
@@ -59,9 +58,6 @@ class Plan(Struct, frozen=True, kw_only=True):
         if self.marker is None or self.marker not in output:
             return None
         return output.index(self.marker) + len(self.marker)
-
-    def is_scratch(self, path: bytes) -> bool:
-        return any(is_within(path, top) for top in self.scratch)
 
 
 def resolve(define: Define, base: str = "/") -> Plan:

@@ -37,6 +37,10 @@ class Violation(Struct, frozen=True):
     """One plain sentence without its full stop, such as `notes.txt is empty`."""
     output: str = ""
     """The last words of the check or view."""
+    successor: bytes | None = None
+    """The new file that should hold what `path` held, and is not whole."""
+    by_content: bool = False
+    """`path` is a database, and was judged after SQLite's recovery."""
     unknown_value: bool = False
     """The objection is to a value that is neither old, new nor empty. In a live run that may
     be the program's own new value, with another timestamp in it."""

@@ -52,6 +52,8 @@ class World(Struct, frozen=True, gc=False):
     """The tree at that moment, under a fault that can lose data."""
     run: Recording | None = None
     """The real run that left a live world."""
+    saved_for: str | None = None
+    """For the world of a case, whose calls are not kept: the rule that it broke."""
 
     @property
     def output(self) -> bytes:

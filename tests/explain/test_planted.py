@@ -35,6 +35,7 @@ KNOWN = {
         "success_claimed_too_early", 5, "rename", "(end)", ("rename",)
     ),
     "renamed_before_sync": Known("renamed_before_sync", 4, "rename", "(end)", ("write",)),
+    "removed_before_sync": Known("removed_before_replacement", 4, "unlink", "(end)", ("write",)),
     "error_ignored": Known("error_ignored", 2, "open", "write"),
 }
 

@@ -15,6 +15,7 @@ from sideeye.model.finding import (
 )
 from sideeye.model.landmark import END, START, absolute, neighbours
 from sideeye.model.op import Op
+from sideeye.model.scratch import Scratch
 from sideeye.model.text import decoded, listed
 from sideeye.model.violation import COMMAND_RULES, Rule, Violation
 
@@ -29,6 +30,10 @@ _VARIES = (
     "This file differs from run to run, so it cannot be seen to heal. A view that prints the data "
     "would tell; if the file does not matter, list it in scratch."
 )
+_BETWEEN_COMMITS = (
+    "If the operation commits more than once, make that one transaction; or, if the states in "
+    "between are meant, declare a check and set builtin = false."
+)
 _MAY_RECOVER = (
     "The check accepts every world, so the program may recover from this by itself. If it does, "
     "judge it by its own read-out: declare a view, or set builtin = false."
@@ -42,11 +47,12 @@ def describe(confirmed: Confirmed, *, check_accepts_all: bool = False) -> Findin
     point, lead = as_numbered.id.point, judgement.violations[0]
     after, before = neighbours(recording.ops, point)
     points = [member.id.point for member in confirmed.group.members] + [world.id.point]
+    is_scratch = Scratch(plan.scratch, order.recording)
     consequence, truncated = consequences(
         order.recording.initial,
         order.recording.final,
         world.tree,
-        is_scratch=plan.is_scratch,
+        is_scratch=is_scratch,
         first=[v.path for v in judgement.violations if v.path is not None],
     )
     nearby = range(max(1, point - _CALLS_BEFORE), min(recording.end, point + _CALLS_AFTER))
@@ -71,7 +77,7 @@ def describe(confirmed: Confirmed, *, check_accepts_all: bool = False) -> Findin
         harm=lead.harm,
         next_run=lead.next_run,
         check_output=next((v.output for v in judgement.violations if v.output), None),
-        diagnosis=Diagnoser(recording, is_scratch=plan.is_scratch, marker=plan.marker).diagnose(
+        diagnosis=Diagnoser(recording, is_scratch=is_scratch, marker=plan.marker).diagnose(
             as_numbered,
             judgement.violations,
             claimed=judgement.claimed,
@@ -108,7 +114,11 @@ def _hint(confirmed: Confirmed, finding: Finding, check_accepts_all: bool) -> st
         hints.append(f"The same calls do the same to {listed(others)}.")
     if finding.hint:
         hints.append(finding.hint)
-    if confirmed.judgement.violations[0].rule is not Rule.NOT_DURABLE:
+    lead = confirmed.judgement.violations[0]
+    is_sound = lead.by_content and lead.rule is Rule.HYBRID and lead.unknown_value
+    if is_sound and not confirmed.model.lost_calls(confirmed.world.id):
+        hints.append(_BETWEEN_COMMITS)
+    if lead.rule is not Rule.NOT_DURABLE:
         journals = [
             c.path for c in finding.consequence if c.crashed and not (c.before or c.completed)
         ]
@@ -116,7 +126,8 @@ def _hint(confirmed: Confirmed, finding: Finding, check_accepts_all: bool) -> st
             hints.append(_MAY_RECOVER)
         elif not confirmed.model.order.panel.launches:
             hints.append(_TRY_RERUN)
-            hints += [_HAS_JOURNAL.format(names=listed(journals, 2))] if journals else []
+            if journals and not lead.by_content:
+                hints.append(_HAS_JOURNAL.format(names=listed(journals, 2)))
         elif finding.next_run and finding.harm is None:
             hints.append(_VARIES)
     return " ".join(hints) or None

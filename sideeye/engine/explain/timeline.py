@@ -16,6 +16,7 @@ from sideeye.judge.answers import NO_ANSWERS
 from sideeye.judge.panel import Judgement
 from sideeye.model.define import Fault
 from sideeye.model.refusal import Refusal
+from sideeye.model.scratch import Scratch
 from sideeye.model.text import decoded, pasteable
 from sideeye.model.timeline import Timeline, WorldDetail
 from sideeye.model.world import World
@@ -61,7 +62,7 @@ def _detail(order: Order, fault: Fault, world: World, judgement: Judgement) -> W
         recording.initial,
         recording.final,
         world.tree,
-        is_scratch=order.job.plan.is_scratch,
+        is_scratch=Scratch(order.job.plan.scratch, recording),
         first=[v.path for v in violations if v.path is not None],
         most=_FILES_MAX,
     )

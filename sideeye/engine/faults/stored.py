@@ -8,22 +8,23 @@ from sideeye.engine.budget import Budget
 from sideeye.engine.faults.model import FaultModel, Selection, only
 from sideeye.engine.order import Order
 from sideeye.engine.workspace import Workspace
-from sideeye.model.case import SavedStates
+from sideeye.model.case import Case, SavedStates
 from sideeye.model.world import World, WorldId
 
 
 def stored_model(
-    order: Order, struck_by: type[FaultModel], point: int, states: SavedStates
+    order: Order, struck_by: type[FaultModel], case: Case, states: SavedStates
 ) -> FaultModel:
     # Only what was printed last tells that the saved final tree is the one that was claimed.
     is_final = struck_by.can_lose_data and states.output == states.final_output
     world = World(
-        WorldId(point),
+        WorldId(case.point),
         states.crashed,
         len(states.output),
         stdout=states.output,
         claimed=states.success_claimed,
         at_claim=states.final if is_final else None,
+        saved_for=case.violation,
     )
 
     class Stored(FaultModel):

@@ -12,7 +12,7 @@ from sideeye.judge.files.rules import FileRules
 from sideeye.model.recording import Recording
 from sideeye.model.resolve import Plan
 from sideeye.model.tree import Tree
-from sideeye.model.violation import Violation
+from sideeye.model.violation import Rule, Violation
 from sideeye.model.world import World
 
 
@@ -37,17 +37,24 @@ class Files(Struct, frozen=True):
         at: Runs,
         timeout_s: float,
     ) -> tuple[Files, None]:
-        rules = FileRules(recording.initial, recording.final, self.plan.is_scratch)
-        return replace(self, rules=rules), None
+        return replace(self, rules=FileRules.of(self.plan, recording)), None
 
     def violations(self, world: World, answer: Answer | None) -> Sequence[Violation]:
         assert self.rules is not None
         if not self.plan.builtin:
             return ()
         # Most violations of a live world may turn out to be values that vary, so all count.
-        return self.rules.violations(
-            world.tree, claimed=world.claimed, at_claim=world.at_claim, every=world.run is not None
+        found = self.rules.violations(
+            world.tree,
+            claimed=world.claimed,
+            at_claim=world.at_claim,
+            every=world.run is not None,
+            run=world.run,
         )
+        if world.saved_for in (None, Rule.LOST):
+            return found
+        # Without its calls, only the case can tell that a new file came before a removal.
+        return [violation for violation in found if violation.successor is None]
 
     def shows_old_state(self, tree: Tree, answer: Answer | None) -> bool:
         assert self.rules is not None

@@ -22,15 +22,21 @@ _HARMLESS_KINDS = frozenset(
 )
 
 
-def is_judged(plan: Plan, recording: Recording, path: bytes) -> bool:
+def is_judged(plan: Plan, recording: Recording, rules: FileRules, path: bytes) -> bool:
     """Whether the built-in rule holds this path to its old or new value."""
     return (
         plan.builtin
         and bool(path)
-        and not plan.is_scratch(path)
+        and not rules.is_scratch(path)
         and recording.initial.find(path) is not None
         and recording.final.find(path) is not None
     )
+
+
+def written_paths(recording: Recording) -> set[bytes]:
+    """The paths whose bytes or existence an op changed, if only for a while."""
+    ops = (op for op in recording.ops if op.effects and op.kind not in _HARMLESS_KINDS)
+    return {path for op in ops for path in op.paths}
 
 
 def touched_paths(plan: Plan, recording: Recording, rules: FileRules) -> set[bytes]:
@@ -44,7 +50,7 @@ def touched_paths(plan: Plan, recording: Recording, rules: FileRules) -> set[byt
                 moved.update(op.paths)
     for top in moved:
         named.update(path for path, _, _ in recording.initial.walk(top))
-    return {path for path in named if is_judged(plan, recording, path)}
+    return {path for path in named if is_judged(plan, recording, rules, path)}
 
 
 def require_a_change(plan: Plan, recording: Recording) -> None:
@@ -70,7 +76,7 @@ def require_something_to_fail(
     if not plan.builtin:
         message = "builtin is false and there is no check or view, so nothing judges a world"
         raise refuse(reason, message, "declare a check or a view, or remove builtin = false")
-    if rules.moved or touched_paths(plan, recording, rules):
+    if rules.moved or rules.converted or touched_paths(plan, recording, rules):
         return
     if rules.changed and _claim_can_be_broken(plan, recording, can_lose_data):
         return

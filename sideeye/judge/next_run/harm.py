@@ -51,14 +51,20 @@ def fate(
     *,
     expected_status: int,
     old_view: Outcome | None = None,
+    successors: Mapping[bytes, bytes] | None = None,
 ) -> Fate:
-    """With `old_view`, the read-out of the initial state, the view stands in for the files."""
+    """With `old_view`, the read-out of the initial state, the view stands in for the files.
+
+    `successors` gives, for a converted file that is gone, the new file that is not whole.
+    """
     outcome = after.outcome
     succeeded = not outcome.timed_out and outcome.exit_code in (0, expected_status)
     data = _Files(references, after) if old_view is None else _View(references, after, old_view)
     stuck = not succeeded and not (_ends_as_a_second_run(references, after) and data.is_finished())
     objections = list(data.faults()) if succeeded else []
     harms = {path: data.harm(path, stuck) for path in damaged}
+    if successors and isinstance(data, _Files):
+        harms |= {old: data.harm_of_conversion(old, new, stuck) for old, new in successors.items()}
     for objection in objections:
         if objection.path in harms and harms[objection.path] != "data-loss":
             harms[objection.path] = objection.harm
@@ -98,6 +104,11 @@ class _Files:
         if not self._keeps_old_bytes(path):
             return "data-loss"
         return "stuck" if stuck else "heals"
+
+    def harm_of_conversion(self, old: bytes, new: bytes, stuck: bool) -> Harm | None:
+        """Whole runs remove the old file too, so its successor tells what became of it."""
+        is_safe = self._references.is_cache(new) or self._is_whole(new)
+        return self.harm(new, stuck) if is_safe or self._keeps_old_bytes(old) else "data-loss"
 
     def faults(self) -> Iterator[Objection]:
         for path in self._unlike_the_references:

@@ -60,7 +60,7 @@ class Rerun:
     def __init__(self, commands: Commands, recording: Recording) -> None:
         plan = commands.plan
         self._plan, self._commands, self._recording = plan, commands, recording
-        self._rules = FileRules(recording.initial, recording.final, plan.is_scratch)
+        self._rules = FileRules.of(plan, recording)
         self._timeout_s = commands.whole_timeout_s
         self._references: References | None = None
         self._obstacle: Refusal | None = None
@@ -100,6 +100,7 @@ class Rerun:
             after,
             expected_status=self._plan.define.expected_status,
             old_view=self._old_view,
+            successors={v.path: v.successor for v in damage if v.path and v.successor},
         )
         final, once = self._recording.final, references.once[0].tree
         steady = (path for path in found.differing if same_value(final.at(path), once.at(path)))
@@ -112,7 +113,7 @@ class Rerun:
             initial = self._recording.initial
             once, twice = self._whole_runs(at)
             self._old_view, self._made_at_s = self._view(initial, at), time.monotonic()
-            self._references = References(initial, [once], [twice], self._plan.is_scratch)
+            self._references = References(initial, [once], [twice], self._rules.is_scratch)
         return self._references
 
     def _repeat_references(self, first: References, at: Runs) -> References:
@@ -120,7 +121,7 @@ class Rerun:
         time.sleep(max(0.0, self._made_at_s + _LATER_S - time.monotonic()))
         once, twice = self._whole_runs(at)
         both = [*first.once, once], [*first.twice, twice]
-        self._references = References(first.initial, *both, self._plan.is_scratch)
+        self._references = References(first.initial, *both, self._rules.is_scratch)
         return self._references
 
     def _whole_runs(self, at: Runs) -> tuple[Result, Result]:
@@ -157,7 +158,10 @@ def amended(found: Sequence[Violation], answer: Answer) -> list[Violation]:
     if answer.unjudged:
         return list(found)
     kept = [violation for violation in found if violation.by_command or violation.breaks_claim]
-    return sorted([*answer.violations, *kept], key=lambda violation: severity(violation.harm))
+    # Only the file rules' own judge knows the run that left a world, which may clear a successor.
+    unwhole = {None, *(violation.successor for violation in found)}
+    weighed = [violation for violation in answer.violations if violation.successor in unwhole]
+    return sorted([*weighed, *kept], key=lambda violation: severity(violation.harm))
 
 
 def _answer(outcome: Outcome, found: Fate, damage: Sequence[Violation]) -> Answer:
