@@ -84,6 +84,7 @@ WORLD_FLAGS = (
         type=WORLD_TIME,
         help="For each command run in a world, a live operation included.",
     ),
+    _world("--show-private", is_flag=True, help="Quote files that only their owner may read."),
 )
 SHARE_FLAGS = (
     _share("--recording", type=FILE, help="Judge the worlds of this file from `sideeye record`."),

@@ -74,7 +74,8 @@ def test_every_option_has_a_flag():
             "--oracle --deny io_uring --deny reflink --recordings 5 --max-orders 2 "
             "--allow-unverified --allow-partial --fail-fast --max-worlds 9 --time-budget 2m "
             "--setup-timeout 1 --operation-timeout 1.5s --check-timeout 250ms --world-timeout 1h "
-            "--exhaustive --stop-when-orphaned --limit state_bytes=1.5G --limit entries=10_000 "
+            "--exhaustive --stop-when-orphaned --show-private "
+            "--limit state_bytes=1.5G --limit entries=10_000 "
             "--limit output-bytes=64KiB --recording r --shard 2/4 --scheduler tcp://s --html h"
         )
     )

@@ -54,6 +54,7 @@ def describe(confirmed: Confirmed, *, check_accepts_all: bool = False) -> Findin
         world.tree,
         is_scratch=is_scratch,
         first=[v.path for v in judgement.violations if v.path is not None],
+        show_private=order.job.options.show_private,
     )
     nearby = range(max(1, point - _CALLS_BEFORE), min(recording.end, point + _CALLS_AFTER))
     finding = Finding(

@@ -65,6 +65,7 @@ def _detail(order: Order, fault: Fault, world: World, judgement: Judgement) -> W
         is_scratch=Scratch(order.job.plan.scratch, recording),
         first=[v.path for v in violations if v.path is not None],
         most=_FILES_MAX,
+        show_private=order.job.options.show_private,
     )
     said = [answer.last_words for answer in judgement.answers.given.values()]
     return WorldDetail(
