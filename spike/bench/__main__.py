@@ -24,6 +24,7 @@ BENCHMARKS = {
         commands.small,
         commands.scaling,
         commands.checks,
+        commands.rerun,
         commands.untouched,
         commands.large,
         commands.transactions,

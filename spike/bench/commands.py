@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from spike.bench import workloads
 from spike.bench.measure import Bench, Cost, Figure, best_of
@@ -25,11 +26,7 @@ def _checked(bench: Bench, worlds: int, burn_ms: int) -> Cost:
 
 
 def appends(bench: Bench) -> Iterator[Figure]:
-    def plain() -> Cost:
-        cost = bench.run([bench.work, "append", "5000"])
-        bench.reset()
-        return cost
-
+    plain = partial(_once, bench, [bench.work, "append", "5000"])
     derived, alone = best_of(7, lambda: _appends(bench, 5000), plain)
     yield _against("5,000 appends / one plain run", derived, alone, 200)
     live = _appends(bench, 5000, "--worlds", "live")
@@ -51,6 +48,27 @@ def checks(bench: Bench) -> Iterator[Figure]:
     detail = f"{trivial.cpu_seconds:.2f} s of CPU, {spawns.cpu_seconds:.2f} s for the checks alone"
     added_ms = trivial.cpu_seconds - spawns.cpu_seconds
     yield Figure("trivial check: engine CPU ms a world", added_ms, 1, detail)
+
+
+def rerun(bench: Bench) -> Iterator[Figure]:
+    worlds, burn_ms, runs = 300, 100, 20
+    operation = [bench.work, "append", str(worlds - 1)]
+    (bench.directory / "arguments").write_text(f"{burn_ms}\n" * runs)
+    ours, alone = best_of(
+        2,
+        partial(bench.explore, [*operation, str(burn_ms)], "--rerun", "--jobs", "2"),
+        partial(_once, bench, ["xargs", "-n1", "-a", "arguments", *operation]),
+    )
+    ideal = Cost(worlds * alone.seconds / runs / 2, worlds * alone.cpu_seconds / runs, 0)
+    figure = _against("--rerun, 300 worlds of 100 ms / (worlds x operation / 2)", ours, ideal, 1.3)
+    cpu = f"{ours.cpu_seconds:.1f} s of CPU against {ideal.cpu_seconds:.1f} s"
+    yield figure._replace(detail=f"{figure.detail}; {cpu}")
+
+
+def _once(bench: Bench, argv: Sequence[str]) -> Cost:
+    cost = bench.run(argv)
+    bench.reset()
+    return cost
 
 
 def untouched(bench: Bench) -> Iterator[Figure]:

@@ -46,6 +46,9 @@ int main(int argc, char **argv)
 	long number = argc > 2 ? atol(argv[2]) : 0;
 	if (argc < 2 || chdir(getenv("SIDEEYE_STATE_DIR")))
 		return 2;
+	/* `append COUNT MS` burns that much CPU first. */
+	if (argc > 3 && check(atol(argv[3])))
+		return 1;
 	if (!strcmp(argv[1], "append"))
 		return append(number);
 	return strcmp(argv[1], "replace") ? check(number) : replace();
