@@ -56,6 +56,10 @@ def believed(judgement: Judgement, own: Ending, others: Sequence[Ending]) -> Jud
 
 
 def _varies(violation: Violation, own: Ending, others: Sequence[Ending]) -> bool:
+    # The next run has references of its own, and its failure stands whatever the bytes were.
+    is_stuck = violation.is_harmful and violation.next_run and violation.next_run.failed
+    if violation.rule is Rule.NEXT_RUN or is_stuck:
+        return False
     if violation.path is None:
         views = (e.answers.given.get(View.role) for e in (own, *others) if e.answers)
         return violation.unknown_value and len({view.digest for view in views if view}) > 1

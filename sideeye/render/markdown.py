@@ -25,6 +25,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>&|~#$@]|(?<![^\W_])_|_(?![^\W_])")
 _RULE_MEANINGS = {
     "built-in atomicity": "a file must hold its old or its new content at every moment",
     "post-success": "what was reported as done must be there",
+    "the next run": "the operation, run again, must get over what the fault left",
     "checker": "the declared check or view must accept every world",
 }
 _HOW_TO_REPRODUCE = (

@@ -193,6 +193,7 @@ def test_the_fixture_takes_it_with_a_function(sideeye):
 def test_reports_without_it_suggest_it(project):
     assert "--rerun" in project.explore(IN_PLACE).findings[0].hint
     assert any("--rerun" in text for text in project.explore(BY_RENAME).not_tested)
+    assert "--rerun" in project.explore(INSTALLS).next_step
 
 
 @pytest.mark.parametrize(

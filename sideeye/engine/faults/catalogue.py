@@ -17,9 +17,6 @@ MODELS: dict[Fault, type[FaultModel]] = {kind.name: kind for kind in _KINDS}
 
 
 def require_something_to_fail(plan: Plan, recording: Recording) -> None:
-    if plan.define.rerun:
-        reach.require_a_change(plan, recording)
-        return
     rules = FileRules.of(plan, recording)
     can_lose_data = any(MODELS[fault].can_lose_data for fault in plan.faults)
     reach.require_something_to_fail(plan, recording, rules, can_lose_data=can_lose_data)

@@ -71,11 +71,11 @@ def require_something_to_fail(
     """`can_lose_data`: one of the faults can take back what the operation has finished."""
     reason = Reason.NOTHING_COULD_FAIL
     require_a_change(plan, recording)
-    if "check" in plan.programs or "view" in plan.programs:
+    if "check" in plan.programs or "view" in plan.programs or plan.define.rerun:
         return
     if not plan.builtin:
         message = "builtin is false and there is no check or view, so nothing judges a world"
-        raise refuse(reason, message, "declare a check or a view, or remove builtin = false")
+        raise refuse(reason, message, "add --rerun, a check or a view, or remove builtin = false")
     if rules.moved or rules.converted or touched_paths(plan, recording, rules):
         return
     if rules.changed and _claim_can_be_broken(plan, recording, can_lose_data):
@@ -85,8 +85,8 @@ def require_something_to_fail(
         reason,
         f"the operation only creates or removes {changed}, and the built-in rule judges files "
         "that exist both before and after",
-        "let setup create the data that the operation replaces, or declare a check or a view "
-        "that says what a sound state is",
+        "add --rerun, which judges each world by the program's own next run; or let setup create "
+        "the data that the operation replaces, or declare a check or a view",
     )
 
 

@@ -158,9 +158,13 @@ def amended(found: Sequence[Violation], answer: Answer) -> list[Violation]:
     if answer.unjudged:
         return list(found)
     kept = [violation for violation in found if violation.by_command or violation.breaks_claim]
-    # Only the file rules' own judge knows the run that left a world, which may clear a successor.
+    # Only the file rules' own judge knows the run that left a world, which may clear a successor
+    # or blame another.
     unwhole = {None, *(violation.successor for violation in found)}
     weighed = [violation for violation in answer.violations if violation.successor in unwhole]
+    if len(answer.violations) < _VIOLATIONS_MAX:
+        seen = {violation.successor for violation in weighed}
+        kept += (each for each in found if each.successor and each.successor not in seen)
     return sorted([*weighed, *kept], key=lambda violation: severity(violation.harm))
 
 
