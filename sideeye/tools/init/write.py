@@ -164,7 +164,7 @@ def _doubts(guess: Guess, run: Outcome) -> Iterator[str]:
         yield (
             f"The command keeps a journal ({listed(journals)}), so it probably repairs its files "
             "when it next starts. Add a view, or the built-in rules will fail files that it can "
-            "repair."
+            "repair, unless they are SQLite databases."
         )
     if run.exit_code:
         words = last_words(run.stderr, lines_max=1)
