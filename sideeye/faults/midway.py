@@ -17,9 +17,16 @@ def large_write(op: Op) -> Write | None:
     if op.kind is not OpKind.WRITE or op.syscall == "ioctl":
         return None
     writes = [effect for effect in op.effects if isinstance(effect, Write)]
-    if len(writes) != 1 or writes[0].length <= _LARGE_BYTES:
+    length = sum(write.length for write in writes)
+    if length <= _LARGE_BYTES or any(isinstance(effect, Atomic) for effect in op.effects):
         return None
-    return None if any(isinstance(effect, Atomic) for effect in op.effects) else writes[0]
+    # A writev has an effect for each vector, end to end in the file and in the recorded data.
+    return replace(writes[0], length=length) if all(map(_continues, writes, writes[1:])) else None
+
+
+def _continues(one: Write, next: Write) -> bool:
+    ends = (one.inode, one.offset + one.length, one.source_offset + one.length)
+    return ends == (next.inode, next.offset, next.source_offset)
 
 
 def stopped_midway(op: Op, before: Tree) -> tuple[Tree, int]:
@@ -43,5 +50,5 @@ def stopped_midway(op: Op, before: Tree) -> tuple[Tree, int]:
     if first is None or last is None or first == last:
         first, last = pages[0], pages[-1]
     placed = (first + last + 1) // 2 * _PAGE_BYTES - write.offset
-    effects = tuple(replace(write, length=placed) if e is write else e for e in op.effects)
-    return replace(op, effects=effects).apply(before), placed
+    others = (effect for effect in op.effects if not isinstance(effect, Write))
+    return replace(op, effects=(replace(write, length=placed), *others)).apply(before), placed
