@@ -88,7 +88,7 @@ def by_window(recording: Recording, failing: Sequence[Judged], fixed: set[bytes]
     last_point = -1
     for judged in failing:
         point, violations = judged.id.point, judged.judgement.violations
-        if point != last_point + 1:
+        if point > last_point + 1:
             open_windows = {}
         worst = [v for v in violations if v.harm == violations[0].harm]
         by_path = [v for v in worst if v.path is not None]

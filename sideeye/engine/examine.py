@@ -13,6 +13,7 @@ from sideeye.engine.judging import Judging
 from sideeye.engine.results import FINDINGS_MAX, Sweep, Way
 from sideeye.judge.commands.controls import blindness
 from sideeye.judge.panel import Judgement
+from sideeye.model.caveat import Blind
 from sideeye.model.refusal import Reason, Refusal
 from sideeye.model.violation import severity
 from sideeye.model.world import WorldId
@@ -28,6 +29,13 @@ def examine(
     seeks_check: bool = False,
 ) -> Sweep:
     """`known` causes are not told again. `seeks_check` asks for `Sweep.first_by_check` too."""
+    if refusal := _beyond_the_commands(model, judging):
+        # Stores that were placed late mislead the file rules too.
+        is_exact = not judging.order.recording.admits(Blind.STORES_DEFERRED)
+        if not (judging.order.job.plan.builtin and (is_exact or judging.unjudgeable)):
+            return _unjudgeable(model, refusal)
+        judging = judging.by_rules_alone(refusal)
+        model = type(model)(judging.order)
     order, options = judging.order, judging.order.job.options
 
     # Where a derived world cannot be trusted, or is not wanted, a real run takes its place.
@@ -35,8 +43,6 @@ def examine(
     why_live = "--worlds live was given" if options.worlds == "live" else judging.misleading
     if why_live and (twin := model.live_twin()):
         model, way = twin, Way("live", why_live)
-    elif judging.misleading and not model.why_live:
-        return _unjudgeable(model, judging.misleading)
     sweep = Sweep(fault=model.name, way=way, order=order.number)
 
     selection, done = select(model), 0
@@ -127,13 +133,19 @@ def _did_not_land(judged: Judged) -> bool:
     return refusal is not None and refusal.reason is Reason.KILL_DID_NOT_LAND
 
 
-def _unjudgeable(model: FaultModel, why: str) -> Sweep:
-    refusal = Refusal(
+def _beyond_the_commands(model: FaultModel, judging: Judging) -> Refusal | None:
+    """Why the view and the check can judge none of this fault's worlds, if so."""
+    why = judging.misleading
+    if judging.unjudgeable or not why or model.why_live or model.live_twin():
+        return judging.unjudgeable
+    return Refusal(
         Reason.WORLDS_UNJUDGED,
         f"{model.name} worlds exist only as derived ones, and those cannot be trusted: {why}",
         "move all that the check depends on into the state, for example through env",
     )
+
+
+def _unjudgeable(model: FaultModel, refusal: Refusal) -> Sweep:
+    way = Way("live", refusal.message)
     unjudged = [Judged(WorldId(model.order.recording.end), Judgement(unjudged=refusal))]
-    return Sweep(
-        fault=model.name, way=Way("live", why), order=model.order.number, unjudged=unjudged
-    )
+    return Sweep(fault=model.name, way=way, order=model.order.number, unjudged=unjudged)

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from sideeye.engine.causes import Judged
 from sideeye.engine.faults.model import FaultModel
 from sideeye.engine.order import Order, WorldKey
+from sideeye.engine.outside import prepare_live_runs
 from sideeye.engine.recorder import Recorder
 from sideeye.engine.results import Way
 from sideeye.engine.tasks import (
@@ -32,6 +33,7 @@ from sideeye.engine.workspace import RealPath
 from sideeye.judge.answers import Answers, ending_with_words
 from sideeye.judge.protocol import Control, Healthy
 from sideeye.judge.variation import Ending, believed, is_doubtful
+from sideeye.model.caveat import Blind, Caveat
 from sideeye.model.refusal import Reason, Refusal, Refused, refuse
 from sideeye.model.world import World, WorldId
 from sideeye.process.orphan import is_orphaned
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
 # A value with only two forms, such as a printed set, agrees with itself this often once in 4,096.
 _FURTHER_RECORDINGS_MAX = 12
 _FURTHER_RECORDINGS_BUDGET_S = 10.0
+_AGED = "a restart straight after the fault: {} depends on exact mtimes, so those were left to age"
 
 
 class Judging(Struct, frozen=True, kw_only=True):
@@ -51,12 +54,28 @@ class Judging(Struct, frozen=True, kw_only=True):
     """Of derived worlds."""
     misleading: str | None
     """Why derived worlds cannot be trusted, if so."""
+    unjudgeable: Refusal | None
+    """Why the view and the check can judge no live world either, if so."""
     pool: Pool[Any, Any] | None
     live_in_pool: bool
 
     @property
     def at(self) -> RealPath:
         return self.recorder.at
+
+    def by_rules_alone(self, refusal: Refusal) -> Judging:
+        """A world that the file rules do not fail is then left unjudged, for that reason."""
+        way = Way("model", f"only the file rules could judge: {refusal.message}")
+        order = self.order.without_commands(refusal)
+        return replace(
+            self,
+            order=order,
+            way=way,
+            misleading=None,
+            unjudgeable=None,
+            pool=None,
+            live_in_pool=False,
+        )
 
     def world(self, model: FaultModel, id: WorldId) -> World:
         """A derived one."""
@@ -157,6 +176,11 @@ def open_judging(
     runs_live = order.job.options.worlds == "live" or any(model.why_live for model in models)
     facts = learn_facts(order, recorder, worlds, forced, runs_live=runs_live)
     way, mistrust, pool = choose_way(facts), misleading(facts), None
+    order.needs_real_kills, unjudgeable = bool(mistrust), None
+    if shared := facts.shared:
+        unjudgeable = prepare_live_runs(order, recorder, shared, facts.habits.read)
+    if order.needs_recorded_times:
+        recorder.facts.caveats[Caveat(Blind.OTHER, _AGED.format(order.panel.name))] = None
     live_in_pool = runs_live and operation_can_share(order, recorder, facts)
     with ExitStack() as stack:
         if way.name == "cluster" and not mistrust:
@@ -171,6 +195,7 @@ def open_judging(
             recorder=recorder,
             way=way,
             misleading=mistrust,
+            unjudgeable=unjudgeable,
             pool=pool,
             live_in_pool=live_in_pool and pool is not None and _rehearses_alike(pool),
         )

@@ -11,6 +11,7 @@ from sideeye.faults.crash import Crash as Prefixes
 from sideeye.judge.answers import NO_ANSWERS, Answers
 from sideeye.judge.panel import Judgement, Panel
 from sideeye.model.recording import Recording
+from sideeye.model.refusal import Refusal
 from sideeye.model.tree import Tree
 from sideeye.model.world import World, WorldId
 from sideeye.model.world_key import WorldKeys
@@ -27,6 +28,8 @@ class Order:
         self.claim_size = job.plan.claim_size(recording.outcome.stdout)
         self.needs_recorded_times: bool | None = None
         """The view or the check notices when mtimes move, so they are left as they were."""
+        self.needs_real_kills = False
+        """The commands depend on more than a derived world holds."""
         self.answers: dict[WorldKey, Answers] = {}
         self._prefixes = Prefixes(recording)
         self._keys = WorldKeys(recording.initial)
@@ -63,6 +66,10 @@ class Order:
             final = (self._keys.key(self.recording.final), len(self.recording.outcome.stdout))
             self.answers[final] = self.panel.new
             self.answers[self._keys.key(self.recording.initial), 0] = self.panel.old
+
+    def without_commands(self, refusal: Refusal) -> Order:
+        panel = self.panel.without_commands(refusal)
+        return Order(self.job, self.subject, self.number, self.recording, panel)
 
     def ask(self, world: World, at: Workspace) -> Answers:
         return self.observe(world.tree, world.output, at)

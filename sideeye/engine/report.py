@@ -285,6 +285,9 @@ def _not_tested(results: Results) -> Iterator[str]:
     if others := [fault for fault in MODELS if fault not in covered]:
         names = ", ".join(MODELS[fault].untested for fault in others)
         yield f"{names} (add --fault {others[0] if len(others) == 1 else 'all'})"
+    if "io-error" in plan.faults:
+        yield "errors on reading: I/O errors struck only writes, syncs and other changes"
+    yield "a signal that is handled, a failed read, a rename across devices, two runs at once"
     if plan.marker is None and not plan.define.durable:
         yield "whether finished work survives: no marker or durable = true claims success"
     if not job.panel().launches:

@@ -10,6 +10,7 @@ from sideeye.engine.pipeline import before_recording
 from sideeye.engine.results import Results
 from sideeye.engine.workspace import RealPath, Subject
 from sideeye.judge.answers import ending_with_words
+from sideeye.model.command import Outcome
 from sideeye.model.refusal import Reason, Refusal, Refused, refuse
 from sideeye.model.text import listed, shown
 from sideeye.model.tree import NO_ENTRIES, ROOT, Tree
@@ -19,15 +20,15 @@ _PRELOAD_LIST = "/etc/ld.so.preload"
 
 
 def set_up(job: Job, at: RealPath, results: Results) -> Subject:
-    initial = at.found
+    initial = _before_setup(job, at)
     if job.fresh_state:
-        initial = Tree.of({ROOT: initial.edit(ROOT, entries=NO_ENTRIES)[ROOT]})
         with before_recording():
             at.show(initial)
     require_cwd(job)
     if "setup" in job.plan.programs:
         job.progress("setup")
-        _run_setup(job, at, results)
+        if leftovers := _run_setup(job, at).leftovers:
+            results.warnings.append(f"setup left {listed(leftovers)} running, which was stopped")
         at.let_arrivals_stay()
         # A mount that setup made is the run's doing, not something wrong with the machine.
         with before_recording(Reason.STATE_UNSNAPSHOTABLE):
@@ -39,18 +40,26 @@ def set_up(job: Job, at: RealPath, results: Results) -> Subject:
     return subject
 
 
+def set_up_again(job: Job, at: RealPath) -> None:
+    """For what it does outside the state. The next run still starts from the initial tree."""
+    at.show(_before_setup(job, at))
+    _run_setup(job, at)
+
+
+def _before_setup(job: Job, at: RealPath) -> Tree:
+    if not job.fresh_state:
+        return at.found
+    return Tree.of({ROOT: at.found.edit(ROOT, entries=NO_ENTRIES)[ROOT]})
+
+
 def require_cwd(job: Job) -> None:
     if not os.path.isdir(job.plan.cwd):
         message = f"cwd {shown(job.plan.cwd)} is not a directory"
         raise refuse(Reason.ENVIRONMENT, message, "create it first; setup already runs there")
 
 
-def _run_setup(job: Job, at: RealPath, results: Results) -> None:
+def _run_setup(job: Job, at: RealPath) -> Outcome:
     outcome = at.change(job.launch("setup"), job.options.setup_timeout_s)
-    if outcome.leftovers:
-        results.warnings.append(
-            f"setup left {listed(outcome.leftovers)} running, which was stopped"
-        )
     if not outcome.succeeded:
         step = "raise --setup-timeout" if outcome.timed_out else "make setup exit with status 0"
         raise Refused(
@@ -62,6 +71,7 @@ def _run_setup(job: Job, at: RealPath, results: Results) -> None:
                 setup_signal=outcome.signal,
             )
         )
+    return outcome
 
 
 def _check_apparatus(job: Job) -> None:

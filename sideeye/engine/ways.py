@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
+from itertools import filterfalse
 
 from msgspec import Struct, field
 
 from sideeye.engine.budget import spread
 from sideeye.engine.order import Order
+from sideeye.engine.outside import changed_among
 from sideeye.engine.recorder import Recorder
 from sideeye.engine.results import Way
 from sideeye.model.caveat import Blind
 from sideeye.model.op import OpKind
 from sideeye.model.recording import Recording
 from sideeye.model.text import counted, listed, shown
-from sideeye.model.tree import lineage
 
 _WORLDS_WORTH_WORKERS = 24
 _CRASHED_WORLDS_TRACED = 8
@@ -26,6 +27,8 @@ class Habits(Struct):
     """What the view and the check do outside the state."""
 
     named: set[bytes] = set()
+    read: set[bytes] = set()
+    """Of those, all but the ones that they only write to."""
     fixed_writes: set[bytes] = set()
     ports: set[int] = set()
     untraceable: bool = False
@@ -42,10 +45,15 @@ class Facts(Struct, kw_only=True):
     forced: Way | None = None
     """After a failure that did not hold up."""
     outside_changes: set[bytes] = set()
-    """The operation's."""
+    """The operation's, but for the disposable ones."""
     habits: Habits = field(default_factory=Habits)
     next_run_obstacle: str | None = None
     """Why two next runs would get in each other's way."""
+
+    @property
+    def shared(self) -> set[bytes]:
+        """Outside paths that the operation changes and that the view or the check names."""
+        return changed_among(self.habits.named, self.outside_changes)
 
 
 def choose_way(facts: Facts) -> Way:
@@ -63,11 +71,9 @@ def misleading(facts: Facts) -> str | None:
     """Why a world that sideeye built cannot stand for the real one, if so."""
     if facts.forced and facts.forced.name == "live":
         return facts.forced.reason
-    # A directory above a named path may have moved.
-    shared = [p for p in facts.habits.named if not facts.outside_changes.isdisjoint(lineage(p))]
-    if not shared:
+    if not facts.shared:
         return None
-    paths = listed(sorted(shared))
+    paths = listed(sorted(facts.shared))
     return f"{facts.commands} looks at {paths}, which the operation changes outside the state"
 
 
@@ -100,7 +106,7 @@ def learn_facts(
     order: Order, recorder: Recorder, worlds: int, forced: Way | None, *, runs_live: bool
 ) -> Facts:
     """`worlds` is a guess at their number. What is costly is learnt only if it can matter."""
-    options, panel = order.job.options, order.panel
+    options, panel, is_disposable = order.job.options, order.panel, recorder.at.guard.is_disposable
     facts = Facts(
         commands=panel.name,
         jobs=1 if worlds == 1 else order.job.workers,
@@ -108,7 +114,7 @@ def learn_facts(
         scheduler=None if worlds == 1 else options.scheduler,
         private_network=order.job.plan.define.private_network,
         forced=forced,
-        outside_changes=recorder.facts.outside_changes,
+        outside_changes=set(filterfalse(is_disposable, recorder.facts.outside_changes)),
     )
     if (panel.launches or runs_live) and not (facts.scheduler or obstacle_to_workers(facts)):
         from sideeye.workers.pool import namespaces_unavailable
@@ -117,15 +123,16 @@ def learn_facts(
     if panel.rerun and choose_way(facts).name != "serial":
         facts.next_run_obstacle = _obstacle_to_next_runs(order, recorder)
     side_by_side = choose_way(facts).name in ("parallel", "cluster")
-    if panel.checks and (side_by_side or (facts.outside_changes and not misleading(facts))):
+    if panel.checks and (side_by_side or facts.outside_changes):
         facts.habits = _trace_commands(order, recorder)
+        facts.habits.named = set(filterfalse(is_disposable, facts.habits.named))
     return facts
 
 
 def operation_can_share(order: Order, recorder: Recorder, facts: Facts) -> bool:
     """Whether several live runs may go on at once, in workers."""
     at = recorder.at
-    if facts.scheduler or facts.outside_changes or obstacle_to_workers(facts):
+    if facts.scheduler or recorder.facts.outside_changes or obstacle_to_workers(facts):
         return False
     # The order in which a directory lists, and what a call can do, depend on the filesystem.
     if os.stat(order.job.state).st_dev != os.stat(at.scratch).st_dev:
@@ -161,6 +168,7 @@ def _trace_commands(order: Order, recorder: Recorder) -> Habits:
         for launch in panel.checks:
             first = recorder.at.footprint(world.tree, world.output, launch, panel.timeout_s)
             habits.named |= first.named | first.changed
+            habits.read |= first.read
             habits.untraceable |= first.outcome.timed_out
             habits.ports |= first.ports
             # A name that comes up twice is fixed; one from mktemp does not.

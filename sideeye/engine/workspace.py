@@ -6,7 +6,7 @@ A workspace has two forms: the real path under custody, and a worker's copy of i
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING
@@ -44,6 +44,16 @@ class Subject(Struct, frozen=True):
 
 class Kill(Struct, frozen=True):
     before: int
+    at_once: bool = False
+    """As soon as the op before that is done."""
+    written_bytes: int = 0
+    """If not 0, that op is a write, and is done once it has placed this much."""
+
+    @property
+    def last_op(self) -> Injection | None:
+        """An injection with no error, which the supervisor follows with the kill."""
+        last = Injection(point=self.before - 1, errno=0, short_bytes=self.written_bytes)
+        return last if self.at_once else None
 
 
 class Pause(Struct, frozen=True):
@@ -65,11 +75,15 @@ Strike = Kill | Injection
 class Workspace(ABC):
     def __init__(self, job: Job, site: Site, store: Store) -> None:
         self._job, self._site, self._store = job, site, store
+        self.before_run: Callable[[], None] | None = None
+        """Puts back what earlier runs of the operation changed outside the state."""
 
     def record(
         self, subject: Subject, timeout_s: float, how: Strike | Pause | Strace | None = None
     ) -> Recording:
         """One traced run. Its `final` is what the disk then holds, unless strace is the oracle."""
+        if self.before_run:
+            self.before_run()
         self._site.show(subject.initial, stable_order=True)
         try:
             recording = self._trace(subject, timeout_s, how)
@@ -156,6 +170,7 @@ class Workspace(ABC):
                 as_oracle=how.as_oracle,
                 on_unexplained=self._keep_aside,
             )
+        injection = how.last_op if isinstance(how, Kill) else how
         return record(
             *run,
             timeout_s=timeout_s,
@@ -164,7 +179,7 @@ class Workspace(ABC):
             on_arrival=self._on_arrival,
             on_change=self._on_change(injected=isinstance(how, Injection)),
             kill_before=how.before if isinstance(how, Kill) else None,
-            injection=how if isinstance(how, Injection) else None,
+            injection=injection if isinstance(injection, Injection) else None,
             pause_at=how.points if isinstance(how, Pause) else (),
             on_pause=how.on_pause if isinstance(how, Pause) else None,
         )

@@ -33,6 +33,7 @@ from sideeye.model.recording import Injection
 from sideeye.model.report import CONTRACT_VERSION
 from sideeye.model.version import VERSION
 
+_LATER_FIELDS = ("midway", "at_once")
 _PATH_KEYS = ("state", "cwd", "stdin")
 _COMMAND_KEYS = ("operation", "setup", "check", "view")
 
@@ -72,6 +73,10 @@ def dump_case(case: Case) -> bytes:
     fields["define"] = stored_define(case.define)
     fields["has_functions"] = case.has_functions or holds_functions(case.define)
     fields["injection"] = case.injection and StoredInjection(**asdict(case.injection))
+    later = _later_fields(case)
+    fields = {key: fields[key] for key in fields if key in later or key not in _LATER_FIELDS}
+    if later and not isinstance(fields["define"], DefineV101):
+        fields["define"] = DefineV101(**asdict(fields["define"]))
     shape = CaseV101 if isinstance(fields["define"], DefineV101) else CaseV100
     return dump_document(
         shape(
@@ -89,7 +94,13 @@ def fingerprint(case: Case) -> str:
     lost = [(call.point, call.parts) for call in case.lost]
     injection = case.injection and (case.injection.errno, case.injection.lasting)
     world = (case.fault, case.point, case.ops_total, case.prefix_hash, lost, injection)
-    return sha256(dump_document((*world, case.evicted, case.violation))).hexdigest()[:16]
+    later = _later_fields(case)
+    return sha256(dump_document((*world, case.evicted, case.violation, *later))).hexdigest()[:16]
+
+
+def _later_fields(case: Case) -> list[str]:
+    """Those in use that version 100 lacks."""
+    return [key for key in _LATER_FIELDS if getattr(case, key)]
 
 
 def holds_functions(define: Define) -> bool:
@@ -104,11 +115,9 @@ def stored_define(define: Define) -> DefineV100:
     """In the oldest version that can hold it."""
     fields = {key: getattr(define, key) for key in DefineV100.__struct_fields__}
     if define.reruns:
-        fields |= {
-            "rerun": True,
-            "disposable": tuple(define.disposable),
-            "recovery": define.recovery,
-        }
+        fields |= {"rerun": True, "recovery": define.recovery}
+    if define.disposable:
+        fields["disposable"] = tuple(define.disposable)
     for key in _PATH_KEYS:
         if fields[key] is not None:
             fields[key] = str(Path(fields[key]).absolute())

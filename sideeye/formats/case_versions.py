@@ -133,6 +133,8 @@ class CaseV100(_CaseFile, kw_only=True, tag=CASE_VERSION):
 
 class CaseV101(CaseV100, kw_only=True, tag=LATEST_CASE_VERSION):
     define: DefineV101
+    midway: bool = False
+    at_once: bool = False
 
 
 CaseFile = CaseV1 | CaseV2 | CaseV3 | CaseV4 | CaseV5 | CaseV6 | CaseV100 | CaseV101

@@ -52,6 +52,8 @@ class Panel(Struct, frozen=True):
     new: Answers = NO_ANSWERS
     """On the initial tree, and on the final one."""
     rejected: tuple[Control, ...] = ()
+    incomplete: Refusal | None = None
+    """Why some of the declared judges are missing, so that no world can pass."""
     next_commands: Commands | None = None
     rerun: Rerun | None = None
     """It stands beside the judges, because it weighs what they find."""
@@ -69,6 +71,10 @@ class Panel(Struct, frozen=True):
     def about(self, recording: Recording) -> Panel:
         """Enough for `observe`, with nothing run."""
         return replace(self, rerun=self.next_commands and Rerun(self.next_commands, recording))
+
+    def without_commands(self, why: Refusal) -> Panel:
+        judges = tuple(judge for judge in self.judges if not judge.launches)
+        return Panel(judges, (), self.timeout_s, incomplete=why)
 
     def started(self, initial: Tree, at: Runs) -> Panel:
         """Before the first recording, while all outside the state is as setup left it."""
@@ -109,7 +115,7 @@ class Panel(Struct, frozen=True):
 
     def judge(self, world: World, answers: Answers) -> Judgement:
         found: list[Violation] = []
-        unjudged = None
+        unjudged = self.incomplete
         for judge in self.judges:
             answer = answers.given.get(judge.role)
             if answer is None or not answer.timed_out:

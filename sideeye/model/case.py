@@ -49,6 +49,8 @@ class Case(Struct, frozen=True, kw_only=True):
     lost: tuple[LostCall, ...] = ()
     injection: Injection | None = None
     evicted: bool = False
+    midway: bool = False
+    at_once: bool = False
     deny: tuple[Deniable, ...] = ()
     live: bool = False
     """The world was found by a real kill and cannot be trusted to a derived one."""

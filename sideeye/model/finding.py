@@ -176,6 +176,8 @@ class Finding(Exhibit, frozen=True, kw_only=True):
     hint: str | None = None
     power_cut: PowerCut | None = None
     injected: InjectedError | None = None
+    written_bytes: int | None = None
+    """The kill came inside the write before the crash point, which had placed this much."""
     id: str | None = None
     """Eight hex digits, equal for one cause across runs and faults."""
     harm: Harm | None = None

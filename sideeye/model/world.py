@@ -33,6 +33,10 @@ class WorldId(Struct, frozen=True, gc=False):
     injection: Injection | None = None
     evicted: bool = False
     """After a failed sync: the view once the kernel has forgotten the dropped data."""
+    midway: bool = False
+    """The op before the point is a large write, and a kill stopped it between two pages."""
+    at_once: bool = False
+    """A real kill came as soon as the op before the point was done, not in front of the next."""
 
 
 class World(Struct, frozen=True, gc=False):

@@ -71,6 +71,8 @@ def moment(exhibit: Exhibit, state: str | None) -> str:
             return f"when {before} places only {placed} before {error}"
         return "when " + fault.strikes.format(call=before, error=error)
     event = f"after {fault.name}"
+    if finding and finding.written_bytes:
+        return f"{event} inside {after}, {counted(finding.written_bytes, 'byte')} into it"
     if not after:
         return f"{event} before the first call" + (f", {before}" if before else "")
     if not before:

@@ -1,0 +1,76 @@
+"""SIGKILL stops a large write between two pages."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from sideeye.render.phrases import headline
+from tests.engine.project import outcome, python
+
+KIB = 1024
+
+
+def overwrite(project, data, *, call="os.write(fd, data)", size=256 * KIB, **keys):
+    setup = python(f"open('f', 'wb').write(b'o' * {size})")
+    source = f"fd, data = os.open('f', os.O_WRONLY), {data}\n{call}\nos.write(1, b'saved')"
+    return project.explore(python(source), setup=setup, **keys)
+
+
+@pytest.mark.parametrize("worlds", ["derived", "live"])
+@pytest.mark.parametrize("call", ["os.write(fd, data)", "os.writev(fd, [data[:9], data[9:]])"])
+def test_one_large_write_is_not_atomic(project, worlds, call):
+    report = overwrite(project, f"b'n' * {256 * KIB}", call=call, worlds=worlds, marker="saved")
+    (finding,) = report.findings
+    assert (finding.written_bytes, finding.confirmation) == (128 * KIB, "real_kill")
+    assert (report.crash_points, finding.success_claimed) == (2, False)
+    assert finding.diagnosis.name == "overwritten_in_place"
+    assert "inside write" in headline(finding, report.state)
+    case = json.loads(Path(report.case).read_text())
+    assert (case["case_version"], case["midway"]) == (101, True)
+    assert project.replay(report.case).findings[0].written_bytes == 128 * KIB
+    assert outcome(project.replay(report.case, stored=True)) == "FAIL"
+
+
+def test_a_write_of_64_kib_is_whole(project):
+    assert outcome(overwrite(project, f"b'n' * {64 * KIB}", size=64 * KIB)) == "PASS"
+
+
+def test_the_cut_lies_between_the_pages_that_change(project):
+    report = overwrite(project, f"b'n' * 5000 + b'o' * {256 * KIB - 5000}")
+    assert report.findings[0].written_bytes == 4096
+
+
+def test_a_worker_judges_the_torn_end_of_an_append(project):
+    operation = python("os.write(os.open('f', os.O_WRONLY | os.O_APPEND), b'x' * 99999 + b'\\n')")
+    check = 'grep -qx old f; [ -z "$(tail -c 1 f)" ]'
+    (finding,) = project.explore(operation, check=check, jobs=2).findings
+    assert (finding.written_bytes + len("old\n")) % 4096 == 0
+    assert finding.confirmation == "real_kill"
+
+
+def test_a_large_write_to_a_temporary_file_passes_live(project):
+    operation = python("open('t', 'wb', 0).write(b'x' * 99999); os.rename('t', 'f')")
+    report = project.explore(operation, worlds="live")
+    assert (outcome(report), report.coverage[0].worlds) == ("PASS", report.crash_points + 1)
+
+
+def test_a_torn_write_joins_the_window_that_is_open(project):
+    operation = python("open('f', 'wb', 0).write(b'x' * 99999); open('f', 'ab').write(b'\\nnew')")
+    (finding,) = project.explore(
+        operation, check="grep -qx -e old -e new f", builtin=False
+    ).findings
+    assert (finding.crash_point, finding.written_bytes, finding.worlds) == (2, None, 4)
+
+
+def test_the_case_no_longer_applies_once_the_write_is_small(project):
+    report = overwrite(project, f"b'n' * {256 * KIB}")
+    small = python("os.write(os.open('f', os.O_WRONLY), b'new')")
+    assert outcome(project.replay(report.case, small)) == "case_no_longer_applies"
+
+
+@pytest.mark.parametrize("filesystem", ["posix", "btrfs"])
+def test_power_loss_alone_tears_a_synchronous_write_too(project, filesystem):
+    call = "os.write(os.open('f', os.O_WRONLY | os.O_SYNC), data)"
+    keys = {"fault": "power-loss", "filesystem": filesystem}
+    assert outcome(overwrite(project, f"b'n' * {256 * KIB}", call=call, **keys)) == "FAIL"
