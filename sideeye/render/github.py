@@ -5,15 +5,14 @@ import os
 from collections.abc import Iterator
 from operator import itemgetter
 
-from sideeye.model.finding import Exhibit, Finding, Harm
+from sideeye.model.finding import Exhibit, Finding
 from sideeye.model.report import Report, Verdict
 from sideeye.model.text import listed, shown
+from sideeye.model.violation import severity
 from sideeye.render import run_sections as run
 from sideeye.render.causes import Cause, failing
 from sideeye.render.phrases import guilty_calls, headline, is_given, is_library, telling_line
 
-# Damage of unknown harm, and a run with no verdict, matter more than what is known to heal.
-_RANKS: dict[Harm | None, int] = {"data-loss": 0, "incomplete": 1, "stuck": 2, None: 3, "heals": 4}
 _MESSAGE_ESCAPES = {ord("%"): "%25", ord("\r"): "%0D", ord("\n"): "%0A"}
 _PROPERTY_ESCAPES = {**_MESSAGE_ESCAPES, ord(":"): "%3A", ord(","): "%2C"}
 
@@ -32,16 +31,16 @@ def annotations(named: run.Named, workspace: str | None = None) -> str:
 
 
 def _errors(name: str, report: Report, root: str) -> Iterator[tuple[int, str]]:
-    """Each with its rank."""
+    """Each with its severity. A run with no verdict ranks as damage of unknown harm."""
     verdict, found = run.verdict_name(report.verdict), failing(report)
     for cause in found:
         title = f"sideeye {verdict}{f' ({cause.harm})' if cause.harm else ''}: {name}"
         properties = {**_place(cause.lead, report.command_cwd or root, root), "title": title}
-        yield _RANKS[cause.harm], _command("error", properties, _explanation(cause, report))
+        yield severity(cause.harm), _command("error", properties, _explanation(cause, report))
     if not found and report.verdict is not Verdict.PASS:
         message = (report.message or run.verdict_line(report)).split("\n")
         message += [f"Next step: {report.next_step}"] if report.next_step else []
-        yield _RANKS[None], _command("error", {"title": f"sideeye {verdict}: {name}"}, message)
+        yield severity(None), _command("error", {"title": f"sideeye {verdict}: {name}"}, message)
 
 
 def _explanation(cause: Cause, report: Report) -> list[str]:

@@ -31,13 +31,19 @@ def headline(exhibit: Exhibit, state: str | None) -> str:
 
 def what_broke(exhibit: Exhibit) -> str:
     """For a list, where a command's own words tell findings apart best."""
-    return (_is_by_command(exhibit) and telling_line(exhibit)) or _damage(exhibit)
+    return (_is_told_by_output(exhibit) and telling_line(exhibit)) or _damage(exhibit)
 
 
 def telling_line(exhibit: Exhibit) -> str | None:
     if isinstance(exhibit, Finding) and exhibit.symptom:
         return exhibit.symptom
-    return (exhibit.observed.partition(": ")[2] or None) if _is_by_command(exhibit) else None
+    return (exhibit.observed.partition(": ")[2] or None) if _is_told_by_output(exhibit) else None
+
+
+def _is_told_by_output(exhibit: Exhibit) -> bool:
+    if isinstance(exhibit, Finding) and exhibit.violation == "next_run":
+        return exhibit.next_run is not None and exhibit.next_run.failed
+    return _is_by_command(exhibit)
 
 
 def _is_by_command(exhibit: Exhibit) -> bool:

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import fromstring
 from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
-from sideeye.model.finding import CallSite, Frame
+from sideeye.model.finding import CallSite, Frame, NextRun
 from sideeye.model.report import Verdict
 from sideeye.render.github import annotations
 from sideeye.render.junit import junit_xml
@@ -53,6 +53,18 @@ def test_a_library_that_only_leads_to_compiled_code_is_not_the_place():
     calls = tuple(replace(c, site=CallSite(program="fmt", frames=frames)) for c in FINDING.calls)
     report = judged(Verdict.FAIL, replace(FINDING, calls=calls), LOCKED)
     assert text(report).splitlines()[3].endswith("format_in_place")
+
+
+def test_a_next_run_that_fails_is_listed_by_its_own_words():
+    stuck = replace(
+        LOCKED,
+        violation="next_run",
+        observed="the next run exited with status 1: Error: already locked",
+        symptom=None,
+        next_run=NextRun(ending="exited with status 1", failed=True),
+    )
+    row = text(judged(Verdict.FAIL, FINDING, stuck)).splitlines()[4]
+    assert row == "  2  stuck  Error: already locked  flock"
 
 
 def test_one_cause_under_three_faults_is_one_finding():
