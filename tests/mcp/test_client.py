@@ -161,3 +161,15 @@ def test_a_large_result_is_read_back_exactly(talk, root):
             assert (await read(client, handle, offset)).is_error
 
     talk(conversation, SIDEEYE_MCP_INLINE_BYTES="1000")
+
+
+def test_a_config_with_rerun_gives_each_finding_its_harm(talk, root):
+    write_config(root, ["sh", "-ec", "mkdir state/lock; rmdir state/lock"], rerun=True)
+
+    async def conversation(client):
+        found = (await explore(client, "sideeye.toml")).structured_content
+        jsonschema.validate(found, schema("report"))
+        replayed = await client.call_tool("sideeye_replay_case", {"case_path": found["case"]})
+        return [report["findings"][0]["harm"] for report in (found, replayed.structured_content)]
+
+    assert talk(conversation) == ["stuck", "stuck"]
