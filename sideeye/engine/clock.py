@@ -7,13 +7,16 @@ the gaps between them stay. Times that were found, or that the operation chose, 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import cast
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from msgspec import Struct
 
 from sideeye.judge.answers import Runs
 from sideeye.judge.panel import Panel
 from sideeye.linux.libc import file_clock_ns
+from sideeye.model.command import Launch, Outcome
 from sideeye.model.effects import Create, Write
+from sideeye.model.guard import Aftermath, Trespass
 from sideeye.model.op import OpKind
 from sideeye.model.recording import Recording
 from sideeye.model.tree import ROOT, InodeId, Tree
@@ -43,7 +46,7 @@ class Clock:
 
     def before(self, at: Runs) -> Runs:
         """Runs each command on its tree as `just_struck` has it at that moment."""
-        return cast(Runs, _Retimed(at, self))
+        return _Retimed(at, self)
 
     def just_struck(self, tree: Tree) -> Tree:
         """The tree with its last change made a moment ago."""
@@ -80,15 +83,17 @@ class Clock:
         return onto
 
 
-class _Retimed:
-    """Every method of `Runs` takes the tree first."""
+class _Retimed(Struct, frozen=True):
+    at: Runs
+    clock: Clock
 
-    def __init__(self, at: Runs, clock: Clock) -> None:
-        self._at, self._clock = at, clock
+    def run(self, tree: Tree, output: bytes, launch: Launch, timeout_s: float) -> Outcome:
+        return self.at.run(self.clock.just_struck(tree), output, launch, timeout_s)
 
-    def __getattr__(self, name: str) -> Callable[..., object]:
-        method = getattr(self._at, name)
-        return lambda tree, *rest, **named: method(self._clock.just_struck(tree), *rest, **named)
+    def run_guarded(
+        self, tree: Tree, launches: Sequence[Launch], timeout_s: float
+    ) -> Aftermath | Trespass:
+        return self.at.run_guarded(self.clock.just_struck(tree), launches, timeout_s)
 
 
 def notices_moved_times(panel: Panel, recording: Recording, at: Runs) -> bool:

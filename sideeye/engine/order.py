@@ -80,8 +80,9 @@ class Order:
             self.needs_recorded_times = notices_moved_times(self.panel, self.recording, at)
         if self.panel.launches and not self.needs_recorded_times:
             answers = self.panel.observe(tree, output, self._clock.before(at))
+            is_sound = all(a.succeeded and not a.violations for a in answers.given.values())
             # Only the recorded times agree with what the program noted of them.
-            if not (self._may_hold_its_times and all(a.succeeded for a in answers.given.values())):
+            if not (self._may_hold_its_times and is_sound):
                 return answers
         return self.panel.observe(tree, output, at)
 

@@ -33,7 +33,7 @@ from sideeye.formats.trees import TreeReader, by_path, stored_tree
 from sideeye.model.caveat import Blind, Caveat
 from sideeye.model.command import Outcome
 from sideeye.model.define import AnyPath, Define
-from sideeye.model.effects import Atomic, Reserve
+from sideeye.model.effects import Atomic, Reserve, SetTimes
 from sideeye.model.op import Op
 from sideeye.model.options import Limits
 from sideeye.model.recording import Recording
@@ -117,7 +117,8 @@ def _head(saved: SavedRecordings) -> _Head:
     stored = stored_define(define)
     effects = (effect for order in saved.orders for op in order.ops for effect in op.effects)
     is_later = isinstance(stored, DefineV101) or any(
-        isinstance(effect, Atomic | Reserve) for effect in effects
+        isinstance(effect, Atomic | Reserve) or (isinstance(effect, SetTimes) and effect.stamped)
+        for effect in effects
     )
     return _Head(
         schema=_SCHEMA,

@@ -74,3 +74,10 @@ def test_power_loss_alone_tears_a_synchronous_write_too(project, filesystem):
     call = "os.write(os.open('f', os.O_WRONLY | os.O_SYNC), data)"
     keys = {"fault": "power-loss", "filesystem": filesystem}
     assert outcome(overwrite(project, f"b'n' * {256 * KIB}", call=call, **keys)) == "FAIL"
+
+
+def test_the_case_of_2_1_0_still_fails(project):
+    case = Path(__file__).parents[1] / "formats/fixtures/2.1.0/midway-case.json"
+    operation = "dd if=/dev/zero of=f bs=128K count=1 conv=notrunc"
+    report = project.replay(case, operation, setup="yes | head -c 128K > f")
+    assert report.findings[0].written_bytes == 64 * KIB

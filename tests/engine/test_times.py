@@ -98,6 +98,7 @@ def test_a_check_that_holds_mtimes_to_an_index_sees_the_recorded_ones(project):
     check = f'{OLD_OR_NEW}; grep -qxF "$({note})" index'
     report = project.explore(operation, setup=setup, check=check)
     assert (outcome(report), report.way) == ("PASS", "serial")
+    assert any("exact mtimes" in line for line in report.not_tested)
 
 
 def test_a_half_written_cache_that_is_trusted_for_its_mtime_still_fails(project):
@@ -106,3 +107,16 @@ def test_a_half_written_cache_that_is_trusted_for_its_mtime_still_fails(project)
     report = project.explore(operation, check=check, builtin=False)
     assert outcome(report) == "FAIL"
     assert outcome(project.replay(report.case, stored=True)) == "FAIL"
+
+
+def test_a_fresh_lock_leaves_the_next_run_stuck(project):
+    operation = python(
+        "import time\n"
+        "assert not os.path.exists('lock') or time.time() - os.stat('lock').st_mtime > 2\n"
+        "open('lock', 'w').close(); open('t', 'w').write('new'); os.rename('t', 'f')\n"
+        "os.remove('lock')"
+    )
+    # The next run is tried only after its references were repeated, two seconds later.
+    report = project.explore(operation, rerun=True, recordings=1)
+    assert (outcome(report), report.findings[0].harm) == ("FAIL", "stuck")
+    assert report.findings[0].window == (2, report.crash_points)

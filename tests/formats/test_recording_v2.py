@@ -27,7 +27,8 @@ def version_of(path):
 
 
 @pytest.mark.parametrize(
-    ("operation", "version"), [("truncate -s 9 f", 1), ("fallocate -l 9 f", 2)]
+    ("operation", "version"),
+    [("truncate -s 9 f", 1), ("fallocate -l 9 f", 2), ("echo new >> f; touch f", 2)],
 )
 def test_only_a_new_effect_raises_the_version(project, operation, version):
     path = project.directory / "saved.recording"
