@@ -30,7 +30,7 @@ PHRASES: dict[Fault, FaultPhrases] = {
     "crash": FaultPhrases("a crash", "crash"),
     "power-loss": FaultPhrases("a power cut", "power cut"),
     "disk-full": _failed_call("a full disk"),
-    "io-error": _failed_call("an I/O error"),
+    "io-error": _failed_call("an I/O error on writing"),
 }
 
 
