@@ -44,6 +44,7 @@ KEY_FLAGS = (
     _key("--cwd", type=DIRECTORY, help="Where commands run. Default: here."),
     _key("--env", type=VARIABLE, multiple=True, help="A variable for every command. Repeatable."),
     _key("--stdin", type=FILE, help="The operation's input. Default: none."),
+    _key("--terminal", is_flag=True, help="Give the operation a pseudo-terminal as stdout."),
     _key(
         "--scratch",
         metavar="PATH",

@@ -46,6 +46,7 @@ class Job(Struct, frozen=True):
             cwd=plan.cwd,
             env={**os.environ, "PWD": plan.cwd, **declared, **ours},
             stdin=None if stdin is None else os.fspath(stdin),
+            terminal=key == "operation" and plan.define.terminal,
         )
 
     def describe(self, key: str) -> str:

@@ -288,7 +288,7 @@ def _not_tested(results: Results) -> Iterator[str]:
     if "io-error" in plan.faults:
         yield "errors on reading: I/O errors struck only writes, syncs and other changes"
     yield "a signal that is handled, a failed read, a rename across devices, two runs at once"
-    if plan.marker is None and not plan.define.durable:
+    if plan.marker is None and not (plan.define.durable or results.output_is_read):
         yield "whether finished work survives: no marker or durable = true claims success"
     if not job.panel().launches:
         yield "whether the program can carry on from each world (add --rerun)"

@@ -17,6 +17,7 @@ from sideeye.model.caveat import Blind
 from sideeye.model.op import OpKind
 from sideeye.model.recording import Recording
 from sideeye.model.text import counted, listed, shown
+from sideeye.record.suspects import ignores_case
 
 _WORLDS_WORTH_WORKERS = 24
 _CRASHED_WORLDS_TRACED = 8
@@ -42,6 +43,7 @@ class Facts(Struct, kw_only=True):
     scheduler: str | None = None
     private_network: bool = False
     no_namespaces: str | None = None
+    ignores_case: bool = False
     forced: Way | None = None
     """After a failure that did not hold up."""
     outside_changes: set[bytes] = set()
@@ -89,6 +91,8 @@ def _unsafe_side_by_side(facts: Facts) -> str | None:
     habits, who = facts.habits, facts.commands
     if facts.forced:
         return facts.forced.reason
+    if facts.ignores_case:
+        return "the state's filesystem ignores case, and a worker's copy may not"
     if facts.next_run_obstacle:
         return facts.next_run_obstacle
     if habits.fixed_writes:
@@ -114,6 +118,7 @@ def learn_facts(
         scheduler=None if worlds == 1 else options.scheduler,
         private_network=order.job.plan.define.private_network,
         forced=forced,
+        ignores_case=ignores_case(order.job.state),
         outside_changes=set(filterfalse(is_disposable, recorder.facts.outside_changes)),
     )
     if (panel.launches or runs_live) and not (facts.scheduler or obstacle_to_workers(facts)):

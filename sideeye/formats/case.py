@@ -75,7 +75,7 @@ def dump_case(case: Case) -> bytes:
     fields["injection"] = case.injection and StoredInjection(**asdict(case.injection))
     later = _later_fields(case)
     fields = {key: fields[key] for key in fields if key in later or key not in _LATER_FIELDS}
-    if later and not isinstance(fields["define"], DefineV101):
+    if (later or "aio" in case.deny) and not isinstance(fields["define"], DefineV101):
         fields["define"] = DefineV101(**asdict(fields["define"]))
     shape = CaseV101 if isinstance(fields["define"], DefineV101) else CaseV100
     return dump_document(
@@ -116,6 +116,8 @@ def stored_define(define: Define) -> DefineV100:
     fields = {key: getattr(define, key) for key in DefineV100.__struct_fields__}
     if define.reruns:
         fields |= {"rerun": True, "recovery": define.recovery}
+    if define.terminal:
+        fields["terminal"] = True
     if define.disposable:
         fields["disposable"] = tuple(define.disposable)
     for key in _PATH_KEYS:

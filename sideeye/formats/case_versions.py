@@ -71,6 +71,7 @@ class DefineV100(DefineV3, kw_only=True):
 
 
 class DefineV101(DefineV100, kw_only=True):
+    terminal: bool = False
     rerun: bool = False
     disposable: tuple[str, ...] = ()
     recovery: StoredCommand | None = None
@@ -127,12 +128,13 @@ class CaseV100(_CaseFile, kw_only=True, tag=CASE_VERSION):
     lost: tuple[LostCall, ...] = ()
     injection: StoredInjection | None = None
     evicted: bool = False
-    deny: tuple[Deniable, ...] = ()
+    deny: tuple[Literal["io_uring", "reflink"], ...] = ()
     live: bool = False
 
 
 class CaseV101(CaseV100, kw_only=True, tag=LATEST_CASE_VERSION):
     define: DefineV101
+    deny: tuple[Deniable, ...] = ()  # type: ignore[assignment]
     midway: bool = False
     at_once: bool = False
 

@@ -76,6 +76,7 @@ class DefineSection(_Section, frozen=True, kw_only=True):
     stdin: Annotated[
         _Text | UnsetType, _key("The operation's input.", "a path", '"answers.txt"')
     ] = UNSET
+    terminal: Annotated[bool, _switch("Give the operation a pseudo-terminal as stdout.")] = False
     private_network: Annotated[bool, _switch("Give each check its own loopback.")] = False
     rerun: Annotated[bool, _switch("Judge each world by running the operation on it again.")] = (
         False

@@ -33,6 +33,8 @@ class Define(Struct, frozen=True, kw_only=True):
     """None means true, unless a view is declared."""
     durable: bool = False
     stdin: AnyPath | None = None
+    terminal: bool = False
+    """The operation's stdout is a pseudo-terminal, on which most programs flush each line."""
     private_network: bool = False
     fault: Fault | Literal["all"] | Sequence[Fault | Literal["all"]] = "crash"
     filesystem: Filesystem = "posix"

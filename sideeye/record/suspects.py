@@ -68,6 +68,15 @@ def require_movable_directories(ops: Iterable[Op], state: str) -> None:
             )
 
 
+def ignores_case(state: str) -> bool:
+    """As far as the names at its top can tell."""
+    top = os.fsencode(state)
+    with suppress(OSError):
+        name = next((name for name in os.listdir(top) if name != name.swapcase()), None)
+        return name is not None and _has_two_spellings(top, name)
+    return False
+
+
 def _named_like_cores(paths: Iterable[bytes]) -> list[bytes]:
     with suppress(OSError), open(_CORE_PATTERN, "rb") as file:
         pattern = file.read().rstrip(b"\n")

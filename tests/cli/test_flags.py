@@ -37,7 +37,7 @@ def test_every_key_of_the_define_has_a_flag():
         "explore --state s --setup a --check c --view v --marker m --expect-status 7 --cwd d "
         "--scratch x --scratch y --env A=1=2 --env B= --no-builtin --durable --stdin i "
         "--private-network --fault power-loss --fault disk-full --filesystem xfs --strict "
-        "--rerun --invariant rerun --disposable p "
+        "--rerun --invariant rerun --disposable p --terminal "
         "--apparatus note:n --recovery r --recovery-check rc -- op 'two words' --json -- z"
     )
     assert asdict(define) == {
@@ -57,6 +57,7 @@ def test_every_key_of_the_define_has_a_flag():
         "builtin": False,
         "durable": True,
         "stdin": "i",
+        "terminal": True,
         "private_network": True,
         "fault": ("power-loss", "disk-full"),
         "filesystem": "xfs",

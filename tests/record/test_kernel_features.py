@@ -15,6 +15,7 @@ import pytest
 from sideeye.faults.power_loss.exploration import PowerLoss
 from sideeye.model.recording import Injection
 from sideeye.model.refusal import Reason
+from tests.engine.project import outcome
 from tests.record.bench import Bench, effects_of, mounted, refusal_of, summary
 from tests.support.needs import need, need_program, need_root
 
@@ -271,3 +272,15 @@ def test_a_directory_stays_full_until_it_loses_a_name(bench):
         lambda _: os.link("a", "b"): 0,
     }
     assert on_a_full_disk(bench, *steps, point=2, lasting=True) == list(steps.values())
+
+
+def test_a_state_that_ignores_case_is_not_judged_in_workers(caseless, project):
+    keys = {
+        "state": caseless.state,
+        "setup": None,
+        "jobs": 2,
+        "check": "grep -qx -e old -e new name",
+    }
+    report = project.explore("echo new > tmp; mv tmp name", **keys)
+    assert (outcome(report), report.way) == ("PASS", "serial")
+    assert "ignores case" in report.way_reason
