@@ -202,6 +202,7 @@ def _strace_said(opinion: StraceOpinion) -> str:
 
 def _with_sweeps(made: Report, job: Job, results: Results) -> Report:
     sweeps, panel = results.sweeps, job.panel()
+    made = replace(made, next_run=_next_run(sweeps) if job.plan.define.rerun else None)
     if results.scope is Scope.SAVED_WORLD:
         return replace(
             made,
@@ -238,6 +239,13 @@ def _with_sweeps(made: Report, job: Job, results: Results) -> Report:
         checker=f"{panel.name} passed the controls and judged {judged}",
         checker_worlds=made.explored if complete else None,
     )
+
+
+def _next_run(sweeps: Sequence[Sweep]) -> str:
+    said = "by the next run"
+    if differing := sorted({path for sweep in sweeps for path in sweep.differing}):
+        said += f"; after it {listed(differing)} may differ from what whole runs leave, undamaged"
+    return said
 
 
 def _coverage(job: Job, sweeps: Sequence[Sweep]) -> tuple[Coverage, ...]:

@@ -76,6 +76,7 @@ class Observed(Document, frozen=True, kw_only=True):
     apparatus_unchecked: tuple[str, ...] = ()
     scratch: tuple[str, ...] = ()
     define_warnings: tuple[str, ...] = ()
+    next_run: str | None = None
     recovery: str | None = None
     oracle_witness: Literal["strace"] | None = None
     oracle_operations_agreed: int | None = None

@@ -60,6 +60,7 @@ def test_a_sound_program_passes_and_its_counter_is_a_note(project):
     operation = f"echo run >> log; {BY_RENAME}; echo done >> log"
     report = project.explore(operation, setup=f"{OLD}; echo start > log", invariant="rerun")
     assert outcome(report) == "PASS"
+    assert "log may differ" in report.next_run
 
 
 def test_a_stuck_run_is_quoted(project):
