@@ -1,7 +1,7 @@
-"""A real filesystem on a loop image, and a power cut: a copy of the image taken while mounted.
+"""A real filesystem on a loop image, and a power cut: the image as it stood after some write.
 
-The image holds what the filesystem has written to its device, and nothing of its page cache or
-running transaction. Mounting the copy replays the journal as a reboot would.
+It holds what the filesystem had written to its device, and nothing of its page cache or running
+transaction. Mounting it replays the journal as a reboot would.
 """
 
 from __future__ import annotations
@@ -10,73 +10,96 @@ import ctypes
 import fcntl
 import os
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from sideeye.model.define import Filesystem
+from spike.kernel.device import CLONE_NEWNS, Write, logged, read_writes
 from spike.kernel.steps import run
 
 FILESYSTEMS: tuple[Filesystem, ...] = ("ext4", "xfs", "btrfs")
 _MEBIBYTES = {"ext4": 64, "xfs": 300, "btrfs": 128}
-# Background initialisation would write to the image while it is being copied.
+# Background initialisation would add writes that belong to no program.
 _MKFS_OPTIONS = {"ext4": ["-b", "4096", "-E", "lazy_itable_init=0,lazy_journal_init=0"]}
-_CLONE_NEWNS = 0x20000
 _BTRFS_IOC_START_SYNC, _BTRFS_IOC_WAIT_SYNC = 0x80089418, 0x40089416
 
 
-def enter_private_mounts() -> None:
-    """However this process ends, its mounts go with it, and so do their loop devices."""
-    if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNS):
+def enter_private_mounts() -> int:
+    """However this process ends, its mounts go with it, and so do their loop devices.
+
+    Returns a descriptor of the namespace that it left.
+    """
+    outer = os.open("/proc/self/ns/mnt", os.O_RDONLY)
+    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNS):
         raise OSError(ctypes.get_errno(), "cannot make a mount namespace")
     _call("mount", "--make-rprivate", "/")
+    return outer
+
+
+@contextmanager
+def new_disk(filesystem: str, outer_mounts: int) -> Iterator[Disk]:
+    """The images are in memory, so that no flush waits for a real disk."""
+    with TemporaryDirectory(prefix="sideeye-kernel-") as name:
+        directory = Path(name)
+        _call("mount", "-t", "tmpfs", "tmpfs", directory)
+        try:
+            image, log = directory / "running.img", directory / "log"
+            with image.open("wb") as file:
+                file.truncate(_MEBIBYTES[filesystem] << 20)
+            _call(f"mkfs.{filesystem}", "-q", *_MKFS_OPTIONS.get(filesystem, ()), image)
+            log.touch()
+            with logged(image, log, outer_mounts) as device:
+                yield Disk(filesystem, image, log, device)
+        finally:
+            _call("umount", "--lazy", directory)
 
 
 class Disk:
-    def __init__(self, filesystem: str, directory: Path) -> None:
-        self.filesystem = filesystem
-        self.top = directory / "mounted"
-        self._blank, self._image = directory / "blank.img", directory / "running.img"
+    """A moment is a size of the log of writes."""
+
+    def __init__(self, filesystem: str, image: Path, log: Path, device: Path) -> None:
+        self.filesystem, self.top = filesystem, image.with_name("mounted")
+        self._image, self._log, self._device = image, log, device
+        self._blank, self._cut = image.with_name("blank.img"), image.with_name("cut.img")
+        self.writes: dict[int, Write] = {}
+        """Those of the last run, by the moment before each."""
         self.top.mkdir()
-        with self._image.open("wb") as image:
-            image.truncate(_MEBIBYTES[filesystem] << 20)
-        _call(f"mkfs.{filesystem}", "-q", *_MKFS_OPTIONS.get(filesystem, ()), self._image)
-        _copy(self._image, self._blank)
+        _copy(image, self._blank)
 
     @contextmanager
     def running(self) -> Iterator[None]:
         """A fresh filesystem at `top`."""
         _copy(self._blank, self._image)
-        with self.mounted(self._image):
+        os.truncate(self._log, 0)
+        with self._mounted(self._device):
             yield
+        self.writes = read_writes(self._log)
+
+    def now(self) -> int:
+        return self._log.stat().st_size
 
     @contextmanager
-    def mounted(self, image: Path) -> Iterator[None]:
-        # mount(8) sets the loop device to detach itself at the unmount.
-        _call("mount", "-t", self.filesystem, "-o", "loop", image, self.top)
-        try:
+    def cut_at(self, moment: int) -> Iterator[None]:
+        """What a power cut at a moment of the last run left, at `top`."""
+        self._cut.unlink(missing_ok=True)
+        _copy(self._blank, self._cut)
+        with self._cut.open("r+b") as file:
+            for before, (offset, data) in self.writes.items():
+                if before < moment:
+                    os.pwrite(file.fileno(), data, offset)
+        with self._mounted(self._cut):
             yield
-        finally:
-            _call("umount", self.top)
 
-    def power_cuts(self) -> dict[str, Path]:
-        """Images of now and of two later moments, when other work has caused commits."""
-        images = {"at once": self._cut(0)}
+    def sync_another_file(self) -> None:
         run("put unrelated 1; fsync unrelated", self.top)
-        images["after an unrelated fsync"] = self._cut(1)
-        self._commit()
-        images["after a commit"] = self._cut(2)
-        return images
 
-    def _cut(self, number: int) -> Path:
-        copy = self._image.with_name(f"cut{number}.img")
-        _copy(self._image, copy)
-        return copy
-
-    def _commit(self) -> None:
+    def commit(self) -> None:
         """Commit metadata without writing back file data, as the periodic commit does."""
         if self.filesystem != "btrfs":
-            run("mkdir elsewhere; fsync .", self.top)
+            run(f"mkdir at{time.monotonic_ns()}; fsync .", self.top)
             return
         fd = os.open(self.top, os.O_RDONLY)
         try:
@@ -85,9 +108,20 @@ class Disk:
         finally:
             os.close(fd)
 
+    def write_back(self) -> None:
+        run("syncfs", self.top)
+
+    @contextmanager
+    def _mounted(self, image: Path) -> Iterator[None]:
+        # mount(8) sets the loop device to detach itself at the unmount.
+        _call("mount", "-t", self.filesystem, "-o", "loop", image, self.top)
+        try:
+            yield
+        finally:
+            _call("umount", self.top)
+
 
 def _copy(image: Path, copy: Path) -> None:
-    copy.unlink(missing_ok=True)
     _call("cp", "--sparse=always", image, copy)
 
 

@@ -19,24 +19,25 @@ def picture(tree: Tree) -> Picture:
 
 def allowed_trees(space: Space) -> Iterator[Tree]:
     """After the last call, without tears. Exponential, so only for programs of a few calls."""
-    for kept, _ in _decide(space, space.issued(space.recording.end)):
+    for kept, _ in _decide(space, space.recording.end, space.issued(space.recording.end)):
         yield space.trees.tree(kept)
 
 
-def allows(space: Space, found: Picture) -> bool:
+def allows(space: Space, found: Picture, point: int | None = None) -> bool:
     """As a search of `allowed_trees`, but once META is decided, files are searched one by one."""
+    end = point or space.recording.end
     content: dict[int, list[int]] = {}
-    for number, unit in enumerate(space.log.units):
+    for number, unit in enumerate(space.log.units[: space.log.issued(end)]):
         if isinstance(unit, Data | Grow):
             content.setdefault(unit.inode, []).append(number)
-    meta = space.issued(space.recording.end) & ~sum(map(mask_of, content.values()))
+    meta = space.issued(end) & ~sum(map(mask_of, content.values()))
 
     def can_hold(inode: int, data: bytes, kept: Mask, lost: Mask) -> bool:
-        choices = _decide(space, mask_of(content.get(inode, ())), kept, lost)
+        choices = _decide(space, end, mask_of(content.get(inode, ())), kept, lost)
         trees = (space.trees.tree(kept) for kept, _ in choices)
         return any(tree[inode].content.read() == data for tree in trees)
 
-    for kept, lost in _decide(space, meta):
+    for kept, lost in _decide(space, end, meta):
         entries = list(space.trees.tree(kept).walk())
         shape = {path: (node.kind, node.mode) for path, _, node in entries}
         wanted = {(inode, found[path][2]) for path, inode, _ in entries if path in found}
@@ -50,17 +51,17 @@ def allows(space: Space, found: Picture) -> bool:
 
 
 def _decide(
-    space: Space, units: Mask, kept: Mask = 0, lost: Mask = 0
+    space: Space, end: int, units: Mask, kept: Mask = 0, lost: Mask = 0
 ) -> Iterator[tuple[Mask, Mask]]:
     """Each legal way to keep or lose `units`, as what is then kept and what is then lost."""
-    end, graph = space.recording.end, space.graph
-    issued, stop = space.issued(end), space.log.issued(end)
+    graph, issued, stop = space.graph, space.issued(end), space.log.issued(end)
     pending = [(kept | (graph.forced(end) & issued), lost)]
     while pending:
         kept, lost = pending.pop()
         undecided = units & ~kept & ~lost
         if not undecided:
-            yield kept, lost
+            if space.mended(end, kept) & units == kept & units:
+                yield kept, lost
             continue
         unit = [lowest(undecided)]
         pending.append((kept, lost | graph.with_dependants(unit, end, stop)))

@@ -33,6 +33,11 @@ SURPRISES = tuple(
         "put h 1; fsync h; rename h g; unlink g",
         "unlink g; put g 100; rename g h; fsync h",
         "rename f g; link g d/g; unlink g; fsync d; unlink d/g",
+        "link d/f h; rename g e/f; dsync h 6000 100; put g 100; fsync g; rename g f",
+        # A name can go to a logged file without the stay of one that passed through it.
+        "create d/g; rename d/g e/h; put d/g 1; fdatasync d/g",
+        "fdatasync f; rename f d/h; rename d/h d/f; put e/g 1; link e/g d/h; fsync e/g",
+        "rename d/f e/g; rename e/g f; rename g f; fdatasync f",
         # A file that is logged for its name has its old bytes, cut at its new size.
         "rename g h; put h 4096; fsync .",
         "put e/g 100; fsync e/g; put e/g 1; rename e/g g",

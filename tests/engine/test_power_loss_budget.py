@@ -6,6 +6,7 @@ import msgspec
 import pytest
 
 from sideeye.engine.faults import power_loss
+from sideeye.render.run_sections import verdict_line
 from tests.engine.project import appends, outcome
 
 LOG = """
@@ -42,6 +43,7 @@ def test_one_early_acknowledgement_fails_whatever_the_budget(project, early, wan
 def test_a_pass_that_skipped_worlds_says_so_first(project):
     report = explore(project, SOUND)
     assert outcome(report) == "PASS"
+    assert "sampled" in verdict_line(report)
     assert msgspec.to_builtins(report.coverage)[0]["complete"] is False
 
 
@@ -49,6 +51,7 @@ def test_exhaustive_skips_nothing(project):
     report = explore(project, SOUND, exhaustive=True)
     [coverage] = report.coverage
     assert (outcome(report), coverage.skipped, coverage.complete) == ("PASS", 0, True)
+    assert "sampled" not in verdict_line(report)
     assert coverage.worlds > explore(project, SOUND).coverage[0].worlds
     assert outcome(explore(project, SOUND, exhaustive=True, max_worlds=9)) == "define_invalid"
 

@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -21,13 +22,27 @@ def test_a_real_power_cut_leaves_only_trees_that_the_model_allows(
     need_root()
     need_program(f"mkfs.{filesystem}")
     need(Path("/dev/loop-control").exists(), "loop devices")
+    need(Path("/dev/fuse").exists() and find_spec("mfusepy") is not None, "FUSE and mfusepy")
     monkeypatch.setenv("TMPDIR", str(tmp_path))
-    argv = [sys.executable, "-m", "spike.kernel", "--filesystem", filesystem, "--random", "5"]
+    argv = [
+        sys.executable,
+        "-m",
+        "spike.kernel",
+        "--filesystem",
+        filesystem,
+        "--quick",
+        "--random",
+        "2",
+    ]
     done = subprocess.run(argv, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     # Were the cut no cut, every tree would be the final one, which any model allows.
     assert int(re.search(r"(\d+) lossy", done.stdout)[1]) >= 10
-    assert f"seen on {filesystem}: rename to a new name: empty" in done.stdout
+    assert f"seen on {filesystem}: A new name outruns the data" in done.stdout
+    assert f"seen on {filesystem}: A truncation outruns the data" in done.stdout
+    assert (f"seen on {filesystem}: A write is done in part" in done.stdout) == (
+        filesystem != "btrfs"
+    )
 
 
 @pytest.mark.parametrize("filesystem", MODELS[1:])

@@ -13,4 +13,5 @@ def test_an_outcome_is_enumerated_if_allowed_and_illegal_if_not(litmus, filesyst
     worlds = explore(*litmus.program, filesystem).worlds()
     assert any(litmus.shown_by(world.tree) for world in worlds if world.ended) == allowed
     space = Space(simulate(*litmus.program), filesystem, strict=False)
-    assert any(map(litmus.shown_by, allowed_trees(space))) == allowed
+    whole_blocks = any(map(litmus.shown_by, allowed_trees(space)))
+    assert whole_blocks == (allowed and not litmus.name.endswith("torn"))

@@ -9,6 +9,8 @@ from tests.faults.simulated import explore, read, simulate
 
 SETUP = "mkdir d; mkdir e; put f 100; put g 8192; put d/f 5000"
 F, G, DF = b"A" * 100, b"B" * 8192, b"C" * 5000
+NEW_PASSES = "create d/g; rename d/g e/h; put d/g 1; "
+OLD_PASSES = "rename f h; rename h k; put h 1; "
 
 
 def allowed_by(steps, files):
@@ -47,6 +49,16 @@ def allowed_by(steps, files):
         ("put d/g 1; fsync d/g; fsync g; rename g d/g", {"d/g": None}, "YNNY"),
         ("rename g e/f; fsync e; rename d/f e/f", {"g": G, "e/f": None}, "YNNY"),
         ("truncate g 0; unlink f; fsync d; rename d/f f", {"g": G, "f": DF}, "YNNY"),
+        # A name that a file only passed through. Either its whole stay is lost, or it has left.
+        (NEW_PASSES + "fsync d/g", {"d/g": b"a", "e/h": None}, "YNNY"),
+        (NEW_PASSES + "fsync d/g; fsync e", {"e/h": None}, "NNNN"),
+        ("put d/g 1; fsync d/g; rename d/g e/h; put d/g 1; fsync d/g", {"e/h": None}, "NNNN"),
+        (OLD_PASSES + "fsync h", {"f": F, "h": b"a", "k": None}, "YNNY"),
+        (OLD_PASSES + "fsync h", {"f": None, "k": None}, "NNNN"),
+        (OLD_PASSES, {"f": F, "h": b"a"}, "NNNN"),
+        ("rename f h; put h 1; fsync .; rename h k; put h 1; fsync h", {"k": None}, "NNNN"),
+        ("rename d/f e/g; rename e/g f; rename g f; fdatasync f", {"d/f": DF, "f": G}, "YNNY"),
+        ("rename g e/f; put g 1; fsync g; rename g f", {"g": G, "e/f": G, "f": b"a"}, "YNNY"),
         ("truncate g 50; truncate g 100", {"g": G[:100]}, "YNNY"),
         ("truncate g 50; truncate g 100; fsync g", {"g": G[:100]}, "NNNN"),
     ],
@@ -65,3 +77,10 @@ def test_an_outcome_is_allowed_only_where_the_log_can_leave_it(steps, files, all
 def test_a_size_that_another_write_carries_is_narrow(steps, path, left):
     worlds = explore(SETUP, steps, "btrfs").worlds()
     assert [world.narrow for world in worlds if read(world, path) == left] == [True]
+
+
+@pytest.mark.parametrize("filesystem", ["posix", "btrfs"])
+def test_a_lost_stay_is_explored_and_never_loses_the_file_that_passed(filesystem):
+    worlds = list(explore(SETUP, OLD_PASSES + "fsync h", filesystem).worlds())
+    assert any((read(w, "f"), read(w, "h")) == (F, b"a") for w in worlds)
+    assert all(F in {read(w, name) for name in "fhk"} for w in worlds)

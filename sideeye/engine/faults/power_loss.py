@@ -120,9 +120,11 @@ class PowerLoss(FaultModel):
             return list(findings)
         job.progress("looking for the syncs that help")
         most, linear = self._limits(job.options.max_worlds)
-        fix = self._losses.fix(
-            lossy, lambda world: fails(self._with_claim(world)), most, linear=linear
-        )
+
+        def fails_as_claimed(world: World) -> bool:
+            return fails(self._with_claim(world))
+
+        fix = self._losses.fix(lossy, fails_as_claimed, most, linear=linear)
         syncs = tuple(
             AddedSync(
                 path=decoded(sync.path) or ".",
@@ -131,12 +133,13 @@ class PowerLoss(FaultModel):
             )
             for sync in fix.syncs
         )
-        return [
-            replace(finding, power_cut=replace(cut, fix=syncs, fix_outcome=fix.outcome))
-            if (cut := finding.power_cut) and cut.lost
-            else finding
-            for finding in findings
-        ]
+        advised = []
+        for finding, id in zip(findings, ids, strict=True):
+            if (cut := finding.power_cut) and cut.lost:
+                narrow = cut.narrow or self._losses.needs_unseen_order(id, fails_as_claimed)
+                cut = replace(cut, narrow=narrow, fix=syncs, fix_outcome=fix.outcome)
+            advised.append(replace(finding, power_cut=cut))
+        return advised
 
     def _limits(self, share: int | None) -> tuple[int | None, bool]:
         """The budget, given a share of --max-worlds, and whether the linear worlds may exceed it.

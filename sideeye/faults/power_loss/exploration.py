@@ -59,6 +59,14 @@ class PowerLoss:
         space = self._space
         return space.id_of(shrink(space, space.survivors(id), Judge(space, fails)))
 
+    def needs_unseen_order(self, id: WorldId, fails: Callable[[World], bool]) -> bool:
+        """Whether a world fails only because names are in an order that no real cut has shown."""
+        space = self._space
+        nearest = space.in_commit_order(space.survivors(id))
+        return bool(nearest) and not any(
+            fails(space.world(each)) for each in nearest if space.holds_tear(each)
+        )
+
     def lost_calls(self, id: WorldId) -> tuple[LostCall, ...]:
         return lost_calls.lost_calls(self._space, self._space.survivors(id))
 

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from sideeye.faults.power_loss.ledger import ALL_META, Ledger
+from sideeye.faults.power_loss.passed_names import before_passing_stays
 from sideeye.faults.power_loss.tree_log import log_old_directories, take_along
 from sideeye.faults.power_loss.units import Entry, Name
 from sideeye.model.effects import Exchange, Link, Rename, Unlink
@@ -40,8 +41,10 @@ def add_names(ledger: Ledger, kind: OpKind, effects: Sequence[NameEffect]) -> No
             whole.follows_own = ()
     else:
         _add(ledger, whole, needs, apart)
+    across = len({directory for (directory, _), _ in changes}) > 1 and kind is OpKind.RENAME
     for (entry, new), old in zip(changes, holders, strict=True):
-        _change_holder(ledger, entry, old, new, removed=old not in subjects or len(changes) == 1)
+        removed = old not in subjects or len(changes) == 1 or across
+        _change_holder(ledger, entry, old, new, removed)
     if logged and not ledger.rules.journal:
         _log_as_made(ledger, first, whole)
 
@@ -132,6 +135,9 @@ def _prepare_removal(ledger: Ledger, kind: OpKind, effect: NameEffect) -> list[i
         removed = ledger.inode(effect.inode)
     elif kind is OpKind.RENAME and (replaced := _replaced_by(ledger, effect)) is not None:
         ledger.start_writeback(ledger.inode(effect.inode), ledger.point + 1)
+        if ledger.rules.writes_whole:
+            ledger.log.sent_by_rename.update(ledger.inode(effect.inode).unlogged_content)
+            ledger.log.sending_renames.add(ledger.point)
         removed = ledger.inode(replaced)
     else:
         return []
@@ -149,13 +155,20 @@ def _replaced_by(ledger: Ledger, effect: NameEffect) -> InodeId | None:
 def _add(ledger: Ledger, unit: Name, needs: list[int], apart: bool) -> int:
     rules, entries = ledger.rules, ledger.log.entries
     directories = sorted({directory for (directory, _), _ in unit.changes})
-    needs = needs + [n for entry, _ in unit.changes for n in entries.get(entry, [])[-1:]]
+    earlier = {entry: before_passing_stays(ledger, unit, entry) for entry, _ in unit.changes}
+    needs = needs + [number for needed, _ in earlier.values() for number in needed]
     needs += [n for inode in (*unit.subjects, *directories) for n in ledger.inode(inode).creation]
     own = [] if rules.journal else [("of", inode) for inode in unit.subjects]
     shared = [] if rules.journal else [("in", directory) for directory in directories]
     unit.follows_own = tuple(ledger.all_earlier(*own))
     unit.follows_elsewhere = () if apart else tuple(ledger.all_earlier(ALL_META))
     number = ledger.add_meta(unit, needs, [] if apart else ledger.all_earlier(*shared))
+    for entry, (_, stays) in earlier.items():
+        if stays:
+            unit.follows += (entries[entry][-1],)
+            ledger.log.passed_over[number, entry] = stays
+    if not apart:
+        ledger.log.in_commit_order.append(number)
     for sequence in (*own, *shared):
         ledger.extend(sequence, number)
     for entry, _ in unit.changes:

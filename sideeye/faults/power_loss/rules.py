@@ -27,6 +27,9 @@ class Rules(Struct, frozen=True, kw_only=True):
     """Syncing a range of a block that is already on disk does not write the inode."""
     orders_zeroed_tail: bool = False
     """A truncation is not committed before the zeros that it puts in its last block."""
+    writes_whole: bool = False
+    """No real cut has left part of a write, or lost data that the sync of another range or a
+    replacing rename had sent off. Nothing promises that, so such worlds are only narrow."""
 
 
 RULES: dict[Filesystem, Rules] = {
@@ -44,6 +47,7 @@ RULES: dict[Filesystem, Rules] = {
         transactions=True,
         fdatasync_is_fsync=True,
         copy_on_write=True,
+        writes_whole=True,
         overwrites_need_space=True,
     ),
 }

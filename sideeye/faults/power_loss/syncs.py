@@ -26,6 +26,8 @@ def apply_sync(ledger: Ledger, sync: Sync, strict: bool) -> None:
         _sync_content(ledger, live)
     else:
         _sync_range(ledger, sync.inode, sync.start, min(sync.end, live.size))
+        if ledger.rules.writes_whole:
+            ledger.log.sent_by_range_sync |= dict.fromkeys(live.unlogged_content, ledger.point)
     whole = sync.scope is SyncScope.FULL or ledger.rules.fdatasync_is_fsync or live.is_directory
     if whole:
         _force(ledger, live.history.attrs[-1:])

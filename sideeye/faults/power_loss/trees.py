@@ -1,7 +1,8 @@
 """From a legal set of surviving units to a tree, at the cost of what differs from the last one.
 
-A legal set holds a prefix of the units of each block, directory entry and set of attributes. So
-each of those has the value that its last survivor gave it, and the log is never replayed.
+A legal set holds a prefix of the units of each block, directory entry and set of attributes, but
+for files that only passed through an entry. So each of those has the value that its last survivor
+gave it, and the log is never replayed.
 """
 
 from __future__ import annotations
@@ -56,6 +57,9 @@ class TreeBuilder:
         self._tear: Tear | None = None
         self._disk: dict[InodeId, _DiskInode] = {}
         self._nodes: dict[InodeId, Inode] = {}
+        self._gapped = {
+            entry: _Track(log.entries[entry]) for entry in {e for _, e in log.passed_over}
+        }
         self._tree, self._edits = recording.initial, 0
 
     def tree(self, kept: Mask, tear: Tear | None = None) -> Tree:
@@ -77,7 +81,10 @@ class TreeBuilder:
         self._kept[number] ^= 1
         unit = self._log.units[number]
         if isinstance(unit, Name):
-            entries.update(entry for entry, _ in unit.changes)
+            for entry, _ in unit.changes:
+                entries.add(entry)
+                if entry in self._gapped:
+                    self._gapped[entry].toggle(number)
             for directory in {directory for (directory, _), _ in unit.changes}:
                 self._on_disk(directory).stamps.toggle(number)
                 inodes.add(directory)
@@ -173,11 +180,14 @@ class TreeBuilder:
         return flipped
 
     def _named_by(self, entry: Entry) -> InodeId | None:
-        chain = self._log.entries[entry]
-        count = surviving(chain, self._kept)
-        if count == 0:
+        if entry in self._gapped:
+            last = next(self._gapped[entry].survivors_backwards(), None)
+        else:
+            chain = self._log.entries[entry]
+            last = chain[count - 1] if (count := surviving(chain, self._kept)) else None
+        if last is None:
             return self._log.histories[entry[0]].base.entries.get(entry[1])
-        unit = self._log.units[chain[count - 1]]
+        unit = self._log.units[last]
         assert isinstance(unit, Name)
         return dict(unit.changes)[entry]
 

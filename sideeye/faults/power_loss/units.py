@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -99,6 +100,14 @@ class Data(InodeUnit, kw_only=True, gc=False):
     """In an atomic write, its first DATA. When that survives, the bytes of all are there."""
 
 
+class Stay(NamedTuple):
+    """The NAMEs with which a file came to an entry and left it."""
+
+    arrival: int
+    departure: int | None
+    """None if the next file replaced it."""
+
+
 class History:
     """The units that touch one inode. Every list is in log order."""
 
@@ -127,6 +136,16 @@ class UnitLog(Struct, kw_only=True):
     """The points of the ops that sync, or fail to."""
     histories: dict[InodeId, History] = {}
     entries: dict[Entry, list[int]] = {}
+    passed_over: dict[tuple[int, Entry], list[Stay]] = {}
+    """NAMEs that can take an entry without these stays at it having reached the disk."""
+    in_commit_order: list[int] = []
+    """NAMEs that every real filesystem keeps behind all earlier ones, until they are logged."""
+    sent_by_range_sync: dict[int, int] = {}
+    """DATA and GROW that the sync of another range takes along in practice, with its point."""
+    sent_by_rename: set[int] = set()
+    """DATA and GROW that a replacing rename started to write, without waiting."""
+    sending_renames: set[int] = set()
+    """The points of those renames."""
     writeback_at: dict[int, int] = {}
     """DATA that auto_da_alloc started to write, and the first point at which it had."""
     lesser_grows: set[int] = set()
