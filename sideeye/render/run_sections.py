@@ -48,7 +48,7 @@ def verdict_line(report: Report) -> str:
         faults = [PHRASES[coverage.fault].name for coverage in report.coverage] or ["a fault"]
         events = " or ".join(filter(None, [", ".join(faults[:-1]), faults[-1]]))
         skipped = sum(coverage.skipped for coverage in report.coverage)
-        caveat = f", with {counted(skipped, 'world')} skipped" if skipped else ""
+        caveat = f" (sampled: {counted(skipped, 'world')} skipped)" if skipped else ""
         return f"nothing broke after {events}{_exceptions(report)}{caveat}"
     return shown((report.message or "no verdict was reached").split("\n")[0])
 

@@ -121,7 +121,7 @@ def test_a_pass_is_short():
 def test_a_pass_within_a_budget_gives_what_it_covered_and_skipped():
     coverage = replace(reports.PASS.coverage[0], fault="power-loss", skipped=9, families=("tears",))
     said = words(replace(reports.PASS, coverage=(coverage,)))
-    assert said.startswith("PASS nothing broke after a power cut, with 9 worlds skipped")
+    assert said.startswith("PASS nothing broke after a power cut (sampled: 9 worlds skipped)")
     assert "families covered: tears" in said
 
 
