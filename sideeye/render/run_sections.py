@@ -147,6 +147,8 @@ def _judged(report: Report) -> Iterator[Line]:
         yield line("prose", report.l0)
     if report.verdict is Verdict.PASS and report.checker not in ("none declared", "not run"):
         yield line("prose", report.checker)
+    if report.next_run:
+        yield line("prose", report.next_run)
     if report.way is not None and report.way != "model":
         because = f": {report.way_reason}" if report.way_reason else ""
         yield line("prose", _WAYS[report.way] + because)
