@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from sideeye.cli.command import Flag, given
 from sideeye.cli.values import COMMAND, DIRECTORY, FILE, STATUS, VARIABLE
-from sideeye.model.define import FAULTS, Define, Filesystem
+from sideeye.model.define import FAULTS, Define, Filesystem, Harm
 from sideeye.model.options import Limits
 from sideeye.model.text import pasteable
 
@@ -21,6 +21,7 @@ DEFAULT_CONFIG = "sideeye.toml"
 
 _key = partial(Flag, section="Define (in place of a config)")
 _fault = partial(Flag, section="Fault (these override a config)")
+_gate = partial(Flag, section="What fails (these override a config)")
 _rerun = partial(Flag, section="The next run (these override a config)")
 
 RECOVERY_FLAGS = (
@@ -98,6 +99,24 @@ RERUN_FLAGS = (
     _rerun("--invariant", type=click.Choice(["rerun"]), help="The same as --rerun."),
     DISPOSABLE_FLAG,
 )
+GATE_FLAGS = (
+    _gate(
+        "--fail-on",
+        type=click.Choice(get_args(Harm)),
+        help="With --rerun, the least harm that fails. Default: heals, so all do.",
+    ),
+    _gate(
+        "--on-timeout",
+        type=click.Choice(["unknown", "fail"]),
+        help="What a world is when its check or view hangs. Default: unknown.",
+    ),
+    _gate(
+        "--accept",
+        metavar="ID",
+        multiple=True,
+        help="List the finding with this id, and do not fail. Adds to a config's entries.",
+    ),
+)
 DEFINE_FLAGS = (
     Flag(
         "--config",
@@ -108,6 +127,7 @@ DEFINE_FLAGS = (
     ),
     *KEY_FLAGS,
     *RERUN_FLAGS,
+    *GATE_FLAGS,
     *FAULT_FLAGS,
 )
 
@@ -122,7 +142,7 @@ class Source(Struct, frozen=True):
 
 
 def sources(values: Mapping[str, Any]) -> list[Source]:
-    keys, fault = _keys(values), given((*RERUN_FLAGS, *FAULT_FLAGS), values)
+    keys, fault = _keys(values), given((*RERUN_FLAGS, *FAULT_FLAGS), values) | gate_keys(values)
     configs = [*values["configs"], *values.get("more_configs", ())]
     if configs and keys:
         flag = "--" if values["program"] else next(f.opts[0] for f in KEY_FLAGS if f.name in keys)
@@ -149,6 +169,13 @@ def sources(values: Mapping[str, Any]) -> list[Source]:
     return [config_source(DEFAULT_CONFIG, fault)]
 
 
+def gate_keys(values: Mapping[str, Any]) -> dict[str, Any]:
+    keys = given(GATE_FLAGS, values)
+    if "accept" in keys:
+        keys["accept"] = [{"id": id, "reason": "given with --accept"} for id in keys["accept"]]
+    return keys
+
+
 def only_source(values: Mapping[str, Any]) -> Source:
     found = sources(values)
     if len(found) > 1:
@@ -172,10 +199,8 @@ def _from_recording(path: str, overrides: Mapping[str, Any], limits: Limits) -> 
 
 
 def _overridden(define: Define, flags: Mapping[str, Any]) -> Define:
-    disposable = (*define.disposable, *flags.get("disposable", ()))
-    return replace(
-        define, **{"rerun": define.reruns, "invariant": None, **flags, "disposable": disposable}
-    )
+    added = {key: (*getattr(define, key), *flags.get(key, ())) for key in ("disposable", "accept")}
+    return replace(define, **{"rerun": define.reruns, "invariant": None, **flags, **added})
 
 
 def _keys(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -43,6 +43,9 @@ class Meter:
 
     def update(self, progress: Progress) -> None:
         stopping.raise_swallowed()
+        if progress.case is not None and self._style != "json":
+            self._announce(progress)
+            return
         now_s = self._clock()
         first = self._stage_start[0]
         new_stage = progress.stage != first.stage or progress.done < first.done
@@ -50,6 +53,7 @@ class Meter:
             self._stage_start = (progress, now_s)
         # A stage may be one long wait, during which the previous one must not stay on show.
         urgent = new_stage and (self._bar_drawn or self._style == "json")
+        urgent |= progress.case is not None
         if self._style != "none" and (urgent or now_s >= self._due_s):
             self._due_s = now_s + (_PLAIN_LINE_S if self._style == "plain" else _REDRAW_S)
             self._show(progress, now_s)
@@ -57,6 +61,11 @@ class Meter:
     def close(self) -> None:
         if self._bar_drawn:
             console.err(_ERASE_LINE)
+
+    def _announce(self, progress: Progress) -> None:
+        if self._style != "none":
+            self.close()
+            console.note(f"found: {progress.found}; saved as {progress.case}")
 
     def _show(self, progress: Progress, now_s: float) -> None:
         if self._style == "json":
@@ -71,6 +80,7 @@ class Meter:
         first, started_s = self._stage_start
         done, total = progress.done, progress.total
         parts = [f"{done:,}/{total:,}" if total else f"{done:,}"] if done or total else []
+        parts += [f"{progress.failed:,} failed"] if progress.failed else []
         if done > first.done and now_s > started_s:
             rate = (done - first.done) / (now_s - started_s)
             parts.append(f"{rate:,.0f}/s" if rate >= 10 else f"{rate:.1f}/s")

@@ -21,6 +21,7 @@ _MODULES = {
     "preflight": "preflight",
     "record": "shards",
     "merge": "shards",
+    "accept": "accept",
     "evidence": "handover",
     "checkout": "handover",
     "bundle": "handover",

@@ -8,17 +8,22 @@ from msgspec.structs import replace
 
 from sideeye.model.tree import NO_ENTRIES, Kind, Tree, same_value
 
-_TRIALS_MAX = 12
+_TRIALS_MAX, _SLOW_TRIALS_MAX = 16, 3
 
 
 class Mender:
     """`versions` hold the right values. Each trial runs the check, so there are only a few."""
 
     def __init__(
-        self, broken: Tree, versions: Iterable[Tree], is_sound: Callable[[Tree], bool]
+        self,
+        broken: Tree,
+        versions: Iterable[Tree],
+        is_sound: Callable[[Tree], bool],
+        *,
+        is_slow: bool = False,
     ) -> None:
         self._broken, self._versions, self._is_sound = broken, list(versions), is_sound
-        self._trials_left = _TRIALS_MAX
+        self._trials_left = _SLOW_TRIALS_MAX if is_slow else _TRIALS_MAX
         self._known: dict[tuple[bytes, ...], bool] = {}
 
     def mends(self, *paths: bytes) -> bool:

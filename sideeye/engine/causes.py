@@ -1,19 +1,18 @@
-"""Sort failing worlds by cause. Each group becomes one finding."""
+"""The identity of a finding, and failing worlds sorted by it. Each group becomes one finding."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from hashlib import sha256
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sideeye.judge.panel import Judgement
-from sideeye.model.define import Fault
-from sideeye.model.recording import Recording
-from sideeye.model.violation import Rule, Violation
+from sideeye.model.accept import STANDINGS, Standing
+from sideeye.model.symptom import Symptom
+from sideeye.model.violation import Violation, severity
 from sideeye.model.world import World, WorldId
-
-_DAMAGE_RULES = (Rule.MISSING, Rule.HYBRID, Rule.REWRITTEN)
-_FILES_THAT_MAKE_A_PATTERN = 4
 
 
 class Judged(Struct, frozen=True):
@@ -25,91 +24,129 @@ class Judged(Struct, frozen=True):
     fault_hidden: bool = False
     """The operation exited as if all were well, over the old state, and nothing claims success."""
 
+    @property
+    def is_lasting(self) -> bool:
+        return self.id.injection is not None and self.id.injection.lasting
+
 
 class Cause(Struct, frozen=True):
-    """What makes two findings the same one."""
+    """What makes two findings the same one, under any fault and in any order, shard or run.
 
-    fault: Fault
-    subject: Hashable
+    Users keep ids in their configs, so what goes into one must not change between releases.
+    """
+
+    rule: str
+    path: bytes
+    """Masked. Several, where one mistake is made with each of them."""
+    opening: str
+    """What the call that opens the window does to that path."""
+    symptom: str = ""
+    saved_id: str | None = None
+    """A saved world has no calls to work it out from."""
+
+    @property
+    def id(self) -> str:
+        parts = (self.rule, self.path, self.opening, self.symptom)
+        return self.saved_id or sha256(ascii(parts).encode()).hexdigest()[:8]
+
+    @property
+    def mistake(self) -> Cause:
+        """However it shows."""
+        return replace(self, symptom="", saved_id=None)
+
+
+class Charge(Struct, frozen=True):
+    """One violation of one world, and what it comes from."""
+
+    violation: Violation
+    cause: Cause
+    symptoms: tuple[Symptom, ...] = ()
+    path: bytes | None = None
+    """The damaged file, or else the one whose change makes a command fail."""
+    standing: Standing = "fails"
+    reason: str | None = None
+    """Why it is accepted."""
+
+    @property
+    def key(self) -> tuple[Cause, Standing]:
+        return self.cause, self.standing
 
 
 class Group(Struct):
-    lead: Violation
-    """What the finding is about; its worlds may have further violations."""
+    lead: Charge
+    """Of the first member, which may have further violations."""
     members: list[Judged]
-    other_paths: list[bytes] = []
-    """Further files that the same calls harm in the same way."""
+    """The most harmful first, then the simplest."""
+    paths: tuple[bytes, ...] = ()
+    """The harmful ones first."""
+
+    @property
+    def key(self) -> tuple[Cause, Standing]:
+        return self.lead.key
 
 
-def subject_of(violation: Violation) -> Hashable:
-    """Equal for violations that tell of the same harm."""
-    if violation.rule in _DAMAGE_RULES:
-        return violation.path, violation.harm
-    path = violation.path if violation.rule is Rule.LOST else None
-    return violation.rule, violation.still_old, path, violation.harm
+def damaged_files(charges: Sequence[Charge]) -> set[Cause]:
+    return {charge.cause.mistake for charge in charges if charge.violation.path is not None}
 
 
-def cause_of(fault: Fault, group: Group) -> Cause:
-    return Cause(fault, subject_of(group.lead))
+def grouped(charged: Sequence[tuple[Judged, Sequence[Charge]]]) -> list[Group]:
+    """In the order of the worlds. A world may be in several groups."""
+    found: dict[tuple[Cause, Standing], list[tuple[int, Charge]]] = {}
+    seen: set[Hashable] = set()
+
+    def mistake(charge: Charge) -> Hashable:
+        return charge.cause.mistake, charge.standing, charge.violation.harm
+
+    # A check's words go with every file that is damaged beside the one that it minds. So a world
+    # with several starts a group only for a file, or for words, that no plainer world has told of.
+    for files, place in sorted((len(damaged_files(c)), at) for at, (_, c) in enumerate(charged)):
+        charges = charged[place][1]
+        told = [
+            charge
+            for charge in charges
+            if files < 2
+            or charge.key in found
+            or (not charge.violation.by_command and not charge.violation.path)
+            or (not charge.violation.by_command and mistake(charge) not in seen)
+        ]
+        standings = {charge.standing for charge in told if charge.violation.path or files < 2}
+        told += (c for c in charges if c.violation.by_command and c.standing not in standings)
+        for charge in told:
+            found.setdefault(charge.key, []).append((place, charge))
+        seen.update(mistake(charge) for charge in charges if charge.violation.path)
+
+    def rank(item: tuple[int, Charge]) -> tuple[int, bool, int]:
+        return severity(item[1].violation.harm), charged[item[0]][0].narrow, item[0]
+
+    groups = []
+    for items in sorted(found.values(), key=lambda items: min(rank(item)[1:] for item in items)):
+        items.sort(key=rank)
+        members = [charged[place][0] for place in dict.fromkeys(place for place, _ in items)]
+        paths = dict.fromkeys(charge.violation.path for _, charge in items)
+        groups.append(Group(items[0][1], members, tuple(filter(None, paths))))
+    return _without_repeats(groups)
 
 
-def folded(recording: Recording, groups: list[Group]) -> list[Group]:
-    """Many files that one program damages with the same calls show one mistake, made in a loop."""
-    calls: dict[bytes, dict[Hashable, None]] = {}
-    for op in recording.ops if len(groups) >= _FILES_THAT_MAKE_A_PATTERN else ():
-        for path in op.paths:
-            calls.setdefault(path, {})[op.kind, op.argv[:1]] = None
-    alike: dict[Hashable, list[Group]] = {}
-    for group in groups:
-        if group.lead.rule in _DAMAGE_RULES and group.lead.path in calls:
-            key = (group.lead.rule, group.lead.harm, *calls[group.lead.path])
-            alike.setdefault(key, []).append(group)
-    for first, *others in alike.values():
-        for other in others if len(others) + 1 >= _FILES_THAT_MAKE_A_PATTERN else ():
-            first.members += other.members
-            first.other_paths.append(other.lead.path or b"")
-            other.members = []
-    return [group for group in groups if group.members]
-
-
-def by_harm(failing: Sequence[Judged]) -> list[Group]:
-    groups: dict[Hashable, Group] = {}
-    for judged in sorted(failing, key=lambda judged: judged.narrow):
-        lead = judged.judgement.violations[0]
-        key = (subject_of(lead), judged.judgement.claimed and lead.rule is Rule.CHECKER)
-        groups.setdefault(key, Group(lead, [])).members.append(judged)
-    return sorted(groups.values(), key=lambda group: group.lead.breaks_claim)
-
-
-def by_window(recording: Recording, failing: Sequence[Judged], fixed: set[bytes]) -> list[Group]:
-    """A world starts a window when it has a harm that the world before it did not have."""
-    groups: dict[Hashable, Group] = {}
-    open_windows: dict[Hashable, Group] = {}
-    last_point = -1
-    for judged in failing:
-        point, violations = judged.id.point, judged.judgement.violations
-        if point > last_point + 1:
-            open_windows = {}
-        worst = [v for v in violations if v.harm == violations[0].harm]
-        by_path = [v for v in worst if v.path is not None]
-        harms = {subject_of(v): v for v in reversed(by_path or worst)}
-        fresh = [v for subject, v in harms.items() if subject not in open_windows]
-        if fresh:
-            lead = fresh[-1]
-            key = subject_of(lead), _opening_call(recording, point, fixed) if not by_path else None
-            group = groups.setdefault(key, Group(lead, []))
+def _without_repeats(groups: Sequence[Group]) -> list[Group]:
+    """A group gives way only to one that counts as much against the verdict, or more."""
+    paths = {group.key: set(group.paths) for group in groups}
+    # An error that lasts strikes every later call too, so the one where it began may be innocent.
+    lasting = [
+        not group.paths and all(member.is_lasting for member in group.members) for group in groups
+    ]
+    shown: dict[tuple[str, Standing], Group] = {}
+    for _, group in sorted(zip(lasting, groups, strict=True), key=lambda pair: pair[0]):
+        shown.setdefault((group.lead.cause.symptom, group.lead.standing), group)
+    kept = []
+    for group, is_lasting in zip(groups, lasting, strict=True):
+        cause, standing = group.key
+        worse = (paths.get((cause, each)) for each in STANDINGS[: STANDINGS.index(standing)])
+        if any(told is not None and told.issuperset(group.paths) for told in worse):
+            continue
+        first = shown[cause.symptom, standing]
+        is_worse = severity(group.lead.violation.harm) < severity(first.lead.violation.harm)
+        if is_lasting and first is not group and not is_worse:
+            first.members += group.members
         else:
-            group = open_windows[subject_of(violations[0])]
-        group.members.append(judged)
-        open_windows = {s: open_windows.get(s, group) for s in map(subject_of, worst)}
-        last_point = point
-    return list(groups.values())
-
-
-def _opening_call(recording: Recording, point: int, fixed: set[bytes]) -> Hashable:
-    """A check names no path, so its windows are told apart by the call that opens them."""
-    if point == 1:
-        return None
-    op = recording.ops[point - 2]
-    name = op.paths[-1].rpartition(b"/")[2]
-    return op.kind, name.translate(None, b"0123456789") if name in fixed else None
+            kept.append(group)
+    return kept

@@ -6,9 +6,11 @@ in that more careful way might settle the matter.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
-from sideeye.engine.causes import Group, Judged, subject_of
+from sideeye.engine.causes import Charge, Group, Judged
 from sideeye.engine.faults.model import FaultModel
 from sideeye.engine.judging import Judging
 from sideeye.engine.results import Confirmed, Way
@@ -19,19 +21,34 @@ from sideeye.judge.panel import Judgement
 from sideeye.judge.protocol import Healthy
 from sideeye.model.caveat import Blind
 from sideeye.model.refusal import Reason, Refusal, Refused
+from sideeye.model.symptom import HANGS
 from sideeye.model.text import shown
-from sideeye.model.violation import Rule
+from sideeye.model.violation import Rule, severity
 from sideeye.model.world import World, WorldId
 
 _LIVE_RETRIES = 3
 _Failure = tuple[World, Judgement]
+Charges = Callable[[Judged], list[Charge]]
 
 
-def confirm(model: FaultModel, group: Group, judging: Judging) -> Confirmed | Refusal | Way:
-    found = (_live_failure if model.why_live else _derived_failure)(model, group, judging)
+def confirm(
+    model: FaultModel, group: Group, judging: Judging, charges: Charges
+) -> Confirmed | Refusal | Way:
+    judging.order.job.progress(f"confirming a {model.name} failure")
+    if model.why_live:
+        found = _live_failure(model, group, judging)
+    else:
+        found = _derived_failure(model, group, judging, charges)
     if not isinstance(found, tuple):
         return found
     world, judgement = found
+    # Asked again, the judges may have less against it, and what is left may be accepted.
+    now = [c for c in charges(Judged(world.id, judgement)) if c.standing == group.lead.standing]
+    if not now:
+        return _wavers(judging, world.id)
+    lead = min(now, key=lambda c: (c.cause != group.lead.cause, severity(c.violation.harm)))
+    is_same = lead.cause == group.lead.cause or lead.violation.path in group.paths
+    group = Group(lead, group.members, group.paths if is_same else ())
     how, detail = model.confirmed_by or ("model", "worked out from the recorded calls")
     if judgement.commands_object and not model.confirmed_by:
         how, detail = "judged_again", "by judging that world again, alone at the real path"
@@ -46,7 +63,7 @@ def confirm(model: FaultModel, group: Group, judging: Judging) -> Confirmed | Re
             return _needs_a_real_kill(world.id, obstacle)
         else:
             detail += f"; not by a real kill, because {obstacle}"
-    leading = sorted(judgement.violations, key=lambda v: subject_of(v) != subject_of(group.lead))
+    leading = sorted(judgement.violations, key=lambda violation: violation != lead.violation)
     return Confirmed(
         model=model,
         group=group,
@@ -57,16 +74,21 @@ def confirm(model: FaultModel, group: Group, judging: Judging) -> Confirmed | Re
     )
 
 
-def _derived_failure(model: FaultModel, group: Group, judging: Judging) -> _Failure | Refusal | Way:
+def _derived_failure(
+    model: FaultModel, group: Group, judging: Judging, charges: Charges
+) -> _Failure | Refusal | Way:
     """The group's first world, made as simple as it can be."""
     order, first = judging.order, group.members[0]
     found = _judged_again(judging.world(model, first.id), first.judgement, judging)
-    if not isinstance(found, tuple):
+    # Each trial of a world that hangs would take the whole timeout.
+    if not isinstance(found, tuple) or HANGS in group.lead.symptoms:
         return found
 
     def fails_alike(world: World) -> bool:
-        subjects = map(subject_of, order.judge(world, judging.at).violations)
-        return world.narrow <= first.narrow and subject_of(group.lead) in subjects
+        return world.narrow <= first.narrow and any(
+            charge.key == group.key and charge.violation.harm == group.lead.violation.harm
+            for charge in charges(Judged(world.id, order.judge(world, judging.at)))
+        )
 
     if (simplest := model.simplest(first.id, fails_alike)) == first.id:
         return found
@@ -83,7 +105,7 @@ def _live_failure(model: FaultModel, group: Group, judging: Judging) -> _Failure
             return Way("serial", "a live run ended differently in a worker")
         return Refusal(
             Reason.KILL_DID_NOT_LAND,
-            f"a fault at call {first.id.point} failed once ({group.lead.observed})"
+            f"a fault at call {first.id.point} failed once ({group.lead.violation.observed})"
             f", but not in {_LIVE_RETRIES} further runs",
             "pin what varies between runs: threads, a hash seed, the clock",
         )

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from sideeye.engine.causes import Cause, Group, Judged, cause_of, folded
+from sideeye.engine.attribution import Attribution, sign_of
+from sideeye.engine.causes import Cause, Charge, Group, Judged, grouped
 from sideeye.engine.confirm import confirm
 from sideeye.engine.faults.model import FaultModel, Selection
 from sideeye.engine.judging import Judging
-from sideeye.engine.results import FINDINGS_MAX, Sweep, Way
+from sideeye.engine.results import FINDINGS_MAX, Confirmed, Sweep, Way
+from sideeye.engine.verdict import Gate
 from sideeye.judge.commands.controls import blindness
 from sideeye.judge.panel import Judgement
+from sideeye.model.accept import Standing
 from sideeye.model.caveat import Blind
+from sideeye.model.define import Fault
 from sideeye.model.refusal import Reason, Refusal
 from sideeye.model.violation import severity
 from sideeye.model.world import WorldId
+
+Told = tuple[Fault, Cause, Standing]
 
 
 def examine(
@@ -24,11 +31,15 @@ def examine(
     select: Callable[[FaultModel], Selection],
     judging: Judging,
     *,
-    known: Collection[Cause] = (),
+    known: Collection[Told] = (),
     findings_max: int = FINDINGS_MAX,
     seeks_check: bool = False,
+    on_failure: Callable[[Confirmed], None] | None = None,
 ) -> Sweep:
-    """`known` causes are not told again. `seeks_check` asks for `Sweep.first_by_check` too."""
+    """`known` causes are not told again. `seeks_check` asks for `Sweep.first_by_check` too.
+
+    `on_failure` hears of each cause that fails the run, without waiting for the other worlds.
+    """
     if refusal := _beyond_the_commands(model, judging):
         # Stores that were placed late mislead the file rules too.
         is_exact = not judging.order.recording.admits(Blind.STORES_DEFERRED)
@@ -45,48 +56,190 @@ def examine(
         model, way = twin, Way("live", why_live)
     sweep = Sweep(fault=model.name, way=way, order=order.number)
 
-    selection, done = select(model), 0
+    selection, done, failed = select(model), 0, 0
+    failures = _Failures(model, judging, known, on_failure)
     runs = _live_runs if model.why_live else _derived_runs
     for worlds in runs(model, selection.ids, judging):
         done += 1
         for judged in worlds:
             _tally(sweep, judged, keep_passed=options._timeline)
+            failed += failures.add(judged)
         total = selection.total
-        order.job.progress(f"{model.name} worlds", min(sweep.worlds, total or sweep.worlds), total)
-        if (options.fail_fast and sweep.failing) or any(map(_did_not_land, worlds)):
+        shown = min(sweep.worlds, total or sweep.worlds)
+        order.job.progress(f"{model.name} worlds", shown, total, failed=failed)
+        if (options.fail_fast and failed) or any(map(_did_not_land, worlds)):
             break
+        if distrust := failures.tell_new():
+            return replace(sweep, distrust=distrust)
     sweep.left_out = selection.left_out(done)
-    if not (order.job.plan.builtin or sweep.failing or order.panel.rerun):
+    if not (order.job.plan.builtin or failures.worlds or order.panel.rerun):
         sweep.doubts += filter(None, [blindness(order.panel.name, order.panel.rejected)])
+    suspects = failures.worlds
     if model.why_live and not options.fail_fast:
-        suspects = judging.settled(sweep.failing)
-        sweep.failing = [judged for judged in suspects if judged.judgement.violations]
-        sweep.unjudged += (judged for judged in suspects if judged.judgement.unjudged)
+        suspects = judging.settled(suspects)
     # Without a total, the worlds came with the likeliest first, and stay so.
     if selection.total is not None:
-        sweep.failing.sort(key=lambda judged: judged.id.point)
+        suspects.sort(key=lambda judged: judged.id.point)
+    charged = failures.charged(suspects)
+    for judged, charges in charged:
+        if _fails(charges):
+            sweep.failing.append(judged)
+        elif judged.judgement.unjudged:
+            sweep.unjudged.append(judged)
+        elif charges:
+            sweep.excused.append(judged)
+    sweep.matched = failures.gate.matched
+    sweep.hang = _first_hang(model, sweep.unjudged, judging)
 
-    groups = folded(order.recording, model.group(sweep.failing, judging.recorder.fixed_names))
-    groups = [group for group in groups if cause_of(model.name, group) not in known]
-    sweep.groups = len(groups)
-    for group in sorted(groups, key=lambda group: severity(group.lead.harm))[:findings_max]:
-        result = confirm(model, group, judging)
+    groups = [group for group in grouped(charged) if (model.name, *group.key) not in known]
+    groups.sort(key=lambda group: model.can_lose_data and group.lead.violation.breaks_claim)
+    sweep.groups = Counter(group.lead.standing for group in groups)
+    for group in _worst(groups, findings_max):
+        result = failures.confirm(group)
         if isinstance(result, Way):
             return replace(sweep, distrust=result)
         if isinstance(result, Refusal):
-            sweep.doubts.append(result)
-        elif cause_of(model.least_fault(result.world.id), group) not in known:
+            sweep.doubts += [result] if group.lead.standing == "fails" else []
+        elif failures.is_news(result) and all(
+            other.group.key != result.group.key for other in sweep.confirmed
+        ):
             sweep.confirmed.append(result)
+            failures.tell(result)
 
-    first = next((judged for judged in sweep.failing if judged.judgement.check_objects), None)
-    leaders = [confirmed.group.members[0] for confirmed in sweep.confirmed]
-    if seeks_check and first and leaders and not any(first is leader for leader in leaders):
-        lead = next(violation for violation in first.judgement.violations if violation.by_command)
-        result = confirm(model, Group(lead, [first]), judging)
+    leaders = {c.group.members[0].id for c in sweep.confirmed if c.standing == "fails"}
+    by_check = (
+        Group(charge, [judged])
+        for judged, charges in charged
+        for charge in charges
+        if charge.violation.by_command and charge.standing == "fails"
+    )
+    first = next(by_check, None)
+    if seeks_check and first and leaders and first.members[0].id not in leaders:
+        result = failures.confirm(first)
         if isinstance(result, Way):
             return replace(sweep, distrust=result)
         sweep.first_by_check = None if isinstance(result, Refusal) else result
     return sweep
+
+
+_Charged = tuple[Judged, list[Charge]]
+
+
+class _Failures:
+    """The worlds of one sweep that have violations, as they come."""
+
+    def __init__(
+        self,
+        model: FaultModel,
+        judging: Judging,
+        known: Collection[Told],
+        on_failure: Callable[[Confirmed], None] | None,
+    ) -> None:
+        self._model, self._judging = model, judging
+        self._known, self._on_failure = known, on_failure
+        self._attribution, self.gate = Attribution(model, judging), Gate(model.order.job.plan)
+        self.worlds: list[Judged] = []
+        self._seen = {cause.id for _, cause, standing in known if standing == "fails"}
+        self._new: list[_Charged] = []
+        self._told_early = 0
+        self._confirmed: dict[tuple[WorldId, Cause, Standing], Confirmed] = {}
+
+    def add(self, judged: Judged) -> bool:
+        """Whether it fails the run, whatever the later worlds hold."""
+        if not judged.judgement.violations:
+            return False
+        self.worlds.append(judged)
+        ((_, charges),) = self.charged([judged])
+        if not (_fails(charges) and self.gate.is_final(charges)):
+            return False
+        ids = {charge.cause.id for charge in charges if charge.standing == "fails"}
+        # With a lasting error, or several damaged files, a plainer world is likely to follow.
+        if len(ids) == 1 and not ids <= self._seen and not judged.is_lasting:
+            self._seen |= ids
+            self._new.append((judged, charges))
+        return True
+
+    def charged(self, worlds: Sequence[Judged]) -> list[_Charged]:
+        found = [(judged, self._attribution.charges(judged)) for judged in worlds]
+        for _, charges in found:
+            self.gate.learn(charges)
+        return [(judged, self._weighed(judged, charges)) for judged, charges in found]
+
+    def confirm(self, group: Group) -> Confirmed | Refusal | Way:
+        if early := self._confirmed.get((group.members[0].id, *group.key)):
+            return replace(early, group=replace(group, lead=early.group.lead))
+
+        def charges(judged: Judged) -> list[Charge]:
+            return self._weighed(judged, self._attribution.charges(judged, may_shrink=False))
+
+        return confirm(self._model, group, self._judging, charges)
+
+    def is_news(self, confirmed: Confirmed) -> bool:
+        return (
+            self._model.least_fault(confirmed.world.id),
+            *confirmed.group.key,
+        ) not in self._known
+
+    def tell(self, confirmed: Confirmed) -> None:
+        if self._on_failure and confirmed.standing == "fails":
+            self._on_failure(confirmed)
+
+    def tell_new(self) -> Way | None:
+        """Confirm the first world of each new cause now, if the sweep is one that runs commands."""
+        model, judging = self._model, self._judging
+        new, self._new = self._new, []
+        if not (self._on_failure and (model.why_live or model.order.panel.launches)):
+            return None
+        for judged, _ in new[: FINDINGS_MAX - self._told_early]:
+            self._told_early += 1
+            settled = judging.settled([judged]) if model.why_live else [judged]
+            groups = grouped(self.charged(settled))
+            for group in (group for group in groups if group.lead.standing == "fails"):
+                result = self.confirm(group)
+                if isinstance(result, Way):
+                    return result
+                if isinstance(result, Confirmed):
+                    self.tell(result)
+                    # Beside busy workers it was not judged alone, so that is still to be done.
+                    if judging.pool is None or not result.judgement.commands_object:
+                        self._confirmed[(judged.id, *group.key)] = result
+        return None
+
+    def _weighed(self, judged: Judged, charges: Sequence[Charge]) -> list[Charge]:
+        model = self._model
+        names_fault = any(entry.fault for entry in model.order.job.plan.accept)
+        faults = {model.name, model.least_fault(judged.id)} if names_fault else ()
+        return self.gate.weighed(charges, faults)
+
+
+def _fails(charges: Iterable[Charge]) -> bool:
+    return any(charge.standing == "fails" for charge in charges)
+
+
+def _worst(groups: Sequence[Group], most: int) -> list[Group]:
+    """In their order. Each standing has its own count, so none takes another's place."""
+    counts, chosen = Counter[Standing](), set()
+    for group in sorted(groups, key=lambda group: severity(group.lead.violation.harm)):
+        counts[group.lead.standing] += 1
+        if counts[group.lead.standing] <= most:
+            chosen.add(group.key)
+    return [group for group in groups if group.key in chosen]
+
+
+def _first_hang(
+    model: FaultModel, unjudged: Iterable[Judged], judging: Judging
+) -> Confirmed | None:
+    for judged in unjudged:
+        if (hang := judged.judgement.hang) and (judged.world or not model.why_live):
+            return Confirmed(
+                model=model,
+                group=Group(Charge(hang, Cause(hang.rule.value, b"", "")), [judged]),
+                world=judged.world or judging.world(model, judged.id),
+                judgement=replace(judged.judgement, violations=(hang,)),
+                confirmation="judged_again",
+                detail="by judging that world alone at the real path",
+            )
+    return None
 
 
 def _derived_runs(
@@ -103,8 +256,11 @@ def _live_runs(
         kept = []
         for judged in worlds:
             # A live world holds a whole recording; keep one for each thing that goes wrong.
+            judgement = judged.judgement
             harms = tuple(
-                (v.rule, v.path, v.unknown_value, v.harm) for v in judged.judgement.violations
+                (v.path, v.unknown_value, v.harm, sign_of(v))
+                for v in (*judgement.violations, judgement.hang)
+                if v
             )
             kept.append(judged if harms and harms not in seen else replace(judged, world=None))
             seen.add(harms)
@@ -114,11 +270,9 @@ def _live_runs(
 def _tally(sweep: Sweep, judged: Judged, *, keep_passed: bool) -> None:
     judgement = judged.judgement
     sweep.worlds += 1
-    if judgement.violations:
-        sweep.failing.append(judged)
-    elif judgement.unjudged:
+    if judgement.unjudged and not judgement.violations:
         sweep.unjudged.append(judged)
-    elif keep_passed:
+    elif keep_passed and not judgement.violations:
         sweep.passed_points.add(judged.id.point)
     for answer in judgement.answers.given.values():
         sweep.output_capped |= answer.capped

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from sideeye.engine.budget import Budget
-from sideeye.engine.causes import cause_of
 from sideeye.engine.examine import examine
 from sideeye.engine.faults.catalogue import MODELS, require_something_to_fail
 from sideeye.engine.job import Job
@@ -14,13 +14,16 @@ from sideeye.engine.order import Order, fit_order, start_panel
 from sideeye.engine.output_use import judges_read_output, late_output_warning
 from sideeye.engine.pipeline import concluded, gather, holding
 from sideeye.engine.recorder import Recorder
-from sideeye.engine.results import Results, Sweep, Way
+from sideeye.engine.results import Confirmed, Results, Sweep, Way
 from sideeye.engine.setup import set_up
 from sideeye.engine.strace_oracle import consult_strace
 from sideeye.engine.workspace import RealPath, Subject
 from sideeye.model.define import Define
 from sideeye.model.options import Options
 from sideeye.model.report import Report
+
+if TYPE_CHECKING:
+    from sideeye.engine.explain.cases import Cases
 
 
 def explore(define: Define, options: Options | None = None) -> Report:
@@ -39,9 +42,9 @@ def explore(define: Define, options: Options | None = None) -> Report:
         from sideeye.engine.shards import saved_orders
 
         with holding(define, given, results) as (job, at), saved_orders(job, at, results) as saved:
-            exploration = Exploration(*saved)
+            exploration = Exploration(*saved, results)
             exploration.examine_new_orders()
-            exploration.finish(results)
+            exploration.finish()
 
     return concluded(gather(steps if given.recording is None else steps_on_saved))
 
@@ -49,7 +52,7 @@ def explore(define: Define, options: Options | None = None) -> Report:
 def explore_subject(job: Job, subject: Subject, at: RealPath, results: Results) -> None:
     panel = start_panel(job, subject, at)
     recorder, orders = Recorder(job, subject, at), list[Order]()
-    exploration, results.recorded = Exploration(recorder, orders), recorder.facts
+    exploration, results.recorded = Exploration(recorder, orders, results), recorder.facts
 
     def record_orders(*, settled: bool) -> None:
         while recorder.wants_more(settled=settled):
@@ -65,21 +68,23 @@ def explore_subject(job: Job, subject: Subject, at: RealPath, results: Results) 
     exploration.examine_new_orders()
     record_orders(settled=exploration.has_failed)
     exploration.examine_new_orders()
-    exploration.finish(results)
+    exploration.finish()
 
 
 class Exploration:
     """The orders of one subject, and their sweeps so far."""
 
-    def __init__(self, recorder: Recorder, orders: Sequence[Order]) -> None:
+    def __init__(self, recorder: Recorder, orders: Sequence[Order], results: Results) -> None:
         """The caller may add to `orders`."""
         self.recorder, self.orders = recorder, orders
         self.sweeps: list[Sweep] = []
         self._forced: Way | None = None
+        self._results = results
+        self._cases: Cases | None = None
 
     @property
     def has_failed(self) -> bool:
-        return any(sweep.confirmed for sweep in self.sweeps)
+        return any(c.standing == "fails" for sweep in self.sweeps for c in sweep.confirmed)
 
     @property
     def explored(self) -> int:
@@ -96,7 +101,8 @@ class Exploration:
                 for order in self.orders:
                     order.forget_answers()
 
-    def finish(self, results: Results) -> None:
+    def finish(self) -> None:
+        results = self._results
         job, at, explored = self.recorder.job, self.recorder.at, self.orders[: self.explored]
         results.sweeps += self.sweeps
         results.answered = sum(len(order.answers) for order in explored)
@@ -110,10 +116,21 @@ class Exploration:
             from sideeye.engine.explain.timeline import timeline
 
             results.timelines += (timeline(order, self.sweeps, at) for order in explored)
-        if self.has_failed:
+        if any(sweep.confirmed or sweep.hang for sweep in self.sweeps):
             from sideeye.engine.explain.steps import explain_and_save
 
-            explain_and_save(at, results)
+            explain_and_save(self._saved_cases(), at, results)
+        if self._cases is not None:
+            self._cases.withdraw_the_rest()
+
+    def _saved_cases(self) -> Cases:
+        from sideeye.engine.explain.cases import Cases
+
+        self._cases = self._cases or Cases(self.recorder.at.work, self._results)
+        return self._cases
+
+    def _on_failure(self, confirmed: Confirmed) -> None:
+        self._saved_cases().save_early(confirmed)
 
     def _examine(self, order: Order) -> None:
         options, faults = order.job.options, order.job.plan.faults
@@ -121,14 +138,15 @@ class Exploration:
         models = [MODELS[fault](order) for fault in faults]
         with open_judging(models, self.recorder, self._forced) as judging:
             for model in models:
-                known = {cause_of(s.fault, c.group) for s in self.sweeps for c in s.confirmed}
+                known = {(s.fault, *c.group.key) for s in self.sweeps for c in s.confirmed}
                 sweep = examine(
                     model,
                     lambda chosen: chosen.candidates(budget),
                     judging,
                     known=known,
-                    seeks_check=not known and model is models[0],
+                    seeks_check=not self.has_failed and model is models[0],
+                    on_failure=self._on_failure,
                 )
                 self.sweeps.append(sweep)
-                if sweep.distrust or (options.fail_fast and sweep.confirmed):
+                if sweep.distrust or (options.fail_fast and self.has_failed):
                     return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import get_args
+from typing import Any, get_args
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -83,9 +83,9 @@ class Job(Struct, frozen=True):
         given = [seconds for seconds in (declared_s, self.options.world_timeout_s) if seconds]
         return min(given) if given else max(_TIMEOUT_MIN_S, _TIMES_THE_CONTROL * healthy_s)
 
-    def progress(self, stage: str, done: int = 0, total: int | None = None) -> None:
+    def progress(self, stage: str, done: int = 0, total: int | None = None, **more: Any) -> None:
         if self.options.on_progress:
-            self.options.on_progress(Progress(stage, done, total))
+            self.options.on_progress(Progress(stage, done, total, **more))
 
 
 def check_options(options: Options) -> None:

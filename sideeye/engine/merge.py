@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import chain
 
 from msgspec.structs import replace
 
-from sideeye.engine.report import OTHER_SHARDS, failed, summed, unjudged_notes
+from sideeye.engine.report import (
+    OTHER_SHARDS,
+    failed,
+    summed,
+    unjudged_notes,
+    unmatched_warning,
+    worst_first,
+)
 from sideeye.engine.verdict import nothing_struck
 from sideeye.model.define import FAULTS
 from sideeye.model.finding import Finding
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.report import Report, Verdict, merged_verdict, refused_report
 from sideeye.model.text import counted, listed, shown
-from sideeye.model.violation import COMMAND_RULES, Rule
 
 
 def merge(reports: Sequence[Report]) -> Report:
@@ -56,6 +63,12 @@ def _merged(reports: Sequence[Report]) -> Report:
     untested = (text for report in reports for text in report.not_tested if text not in stale)
     orders = max(report.orders_explored or 0 for report in reports)
     explored = sum(each.worlds for each in coverage) + orders
+    failing = [finding for report in reports for finding in report.findings]
+    below_gate = _joined((f for report in reports for f in report.below_gate), failing)
+    accepted = _joined((f for r in reports for f in r.accepted), (*failing, *below_gate))
+    first, *others = (report.shard.unmatched for report in reports if report.shard)
+    unmatched = (entry for entry in first if all(entry in other for other in others))
+    warnings = chain(*(report.warnings for report in reports), map(unmatched_warning, unmatched))
     merged = replace(
         base,
         shard=None,
@@ -68,26 +81,35 @@ def _merged(reports: Sequence[Report]) -> Report:
         checker_worlds=explored if all(report.checker_worlds for report in reports) else None,
         oracle_verified=all(report.oracle_verified for report in reports),
         not_tested=tuple(dict.fromkeys((*unjudged_notes(coverage), *untested))),
-        warnings=tuple(dict.fromkeys(text for report in reports for text in report.warnings)),
+        warnings=tuple(dict.fromkeys(warnings)),
+        accepted=worst_first(accepted),
+        below_gate=worst_first(below_gate),
     )
     if verdict is Verdict.PASS and not any(each.worlds for each in coverage):
         return refused_report(nothing_struck(each.fault for each in coverage), merged)
     if verdict is not Verdict.FAIL:
         return merged
     by_check = next((r.checker_earliest for r in reports if r.checker_earliest), None)
-    return failed(merged, _joined(f for report in reports for f in report.findings), by_check)
+    # Within a shard the worst comes first, so its earliest finding is known by its case.
+    earliest_first = (sorted(r.findings, key=lambda f: f.case != r.case) for r in reports)
+    return failed(merged, _joined(chain.from_iterable(earliest_first)), by_check)
 
 
-def _joined(findings: Iterable[Finding]) -> list[Finding]:
-    """A window that the cut between two shards went through is one finding again."""
+def _joined(findings: Iterable[Finding], but: Iterable[Finding] = ()) -> list[Finding]:
+    """A cause that several shards or orders met is one finding again, for each fault."""
     joined: dict[Hashable, Finding] = {}
+    told = {(finding.fault, finding.id, finding.paths) for finding in but}
     for finding in sorted(findings, key=lambda f: (f.order, FAULTS.index(f.fault))):
-        harm = finding.violation if finding.violation == Rule.NOT_DURABLE else finding.subject
-        by_command = finding.violation in COMMAND_RULES
-        cause = finding.diagnosis.name if finding.diagnosis and by_command else None
-        key = (finding.fault, finding.order, harm, cause, finding.harm)
-        if (first := joined.setdefault(key, finding)) is not finding:
+        # A report of 2.0.0 has no ids.
+        key = (finding.fault, finding.id or finding.subject)
+        if (*key, finding.paths) in told:
+            continue
+        if (first := joined.setdefault(key, finding)) is finding:
+            continue
+        worst, other = worst_first((first, finding))
+        joined[key] = replace(worst, paths=tuple(dict.fromkeys((*worst.paths, *other.paths))))
+        if first.order == finding.order:
             points = (*first.window, *finding.window)
             worlds = first.worlds + finding.worlds
-            joined[key] = replace(first, window=(min(points), max(points)), worlds=worlds)
+            joined[key] = replace(joined[key], window=(min(points), max(points)), worlds=worlds)
     return list(joined.values())

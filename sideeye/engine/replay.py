@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from tempfile import TemporaryDirectory
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -30,7 +31,7 @@ from sideeye.engine.workspace import RealPath, Subject
 from sideeye.formats.saved import Opened, open_saved
 from sideeye.model.case import Case, SavedStates
 from sideeye.model.command import Command, Outcome
-from sideeye.model.define import AnyPath, Define
+from sideeye.model.define import AnyPath, Define, Harm
 from sideeye.model.finding import Finding
 from sideeye.model.landmark import absolute, find_point, neighbours
 from sideeye.model.op import LEGACY_KINDS
@@ -54,13 +55,16 @@ def replay(
     recovery: Command | None = None,
     recovery_check: Command | None = None,
     disposable: Sequence[str] = (),
+    fail_on: Harm | None = None,
+    on_timeout: Literal["unknown", "fail"] | None = None,
+    accept: Sequence[Mapping[str, str]] = (),
 ) -> Report:
     """Judge the one world of a saved case or bundle. Like `explore`, it prints nothing.
 
     `define` takes the place of the saved one. If the case's crash point is gone, `or_explore`
     explores in full instead of refusing. `stored` judges the saved world and does not
     record the operation. `fresh_state` empties the state before setup. `disposable` adds to the
-    define's patterns.
+    define's patterns, and `accept` to its entries. `fail_on` and `on_timeout` override its own.
     """
     given = options or Options()
 
@@ -70,7 +74,13 @@ def replay(
             chosen = _define(saved, define, or_explore)
             if recovery is not None or recovery_check is not None:
                 chosen = replace(chosen, recovery=recovery, recovery_check=recovery_check)
-            chosen = replace(chosen, disposable=(*chosen.disposable, *disposable))
+            chosen = replace(
+                chosen,
+                disposable=(*chosen.disposable, *disposable),
+                accept=[*chosen.accept, *accept] if accept else chosen.accept,
+                fail_on=fail_on or chosen.fail_on,
+                on_timeout=on_timeout or chosen.on_timeout,
+            )
             denied = replace(given, deny=tuple(dict.fromkeys((*saved.deny, *given.deny))))
             if stored:
                 states, finding = _whole_states(opened, path)
@@ -89,10 +99,9 @@ def replay(
             flags = ["--stored"] if stored else []
             for confirmed, each in found:
                 line = replay_line(job, at.work, path, *flags)
-                results.findings.append(replace(each, case=decoded(path), replay=line))
-                results.by_check = (
-                    results.findings[0] if confirmed.judgement.check_objects else None
-                )
+                results.add(replace(each, case=decoded(path), replay=line), confirmed.standing)
+                if confirmed.standing == "fails" and confirmed.judgement.check_objects:
+                    results.by_check = results.findings[0]
 
     return concluded(gather(steps))
 
@@ -142,7 +151,7 @@ def _replay_stored(
         state=job.state, initial=states.initial, ops=(), final=states.final, outcome=outcome
     )
     order = fit_order(job, subject, 1, ends, start_panel(job, subject, at), at)
-    model = stored_model(order, MODELS[case.fault], case, states)
+    model = stored_model(order, MODELS[case.fault], case, states, saved)
     found = []
     for confirmed in _examine_one(
         model, WorldId(case.point), Recorder(job, subject, at), None, results
@@ -155,7 +164,7 @@ def _replay_stored(
 def _examine_one(
     model: FaultModel, id: WorldId, recorder: Recorder, forced: Way | None, results: Results
 ) -> list[Confirmed]:
-    """One failure, or none."""
+    """At most one failure of each standing."""
     while True:
         with open_judging([model], recorder, forced, one_world=True) as judging:
             sweep = examine(model, lambda _: only(id), judging, findings_max=1)
@@ -177,6 +186,8 @@ def _define(case: Case, given: Define | None, or_explore: bool) -> Define:
         return case.define
     # A case that a flag had judged by the next run would pass without it.
     given = replace(given, rerun=given.rerun or case.define.rerun)
+    if case.define.on_timeout == "fail":
+        given = replace(given, on_timeout="fail")
     is_modelled = MODELS[case.fault].needs_filesystem
     if not is_modelled and not or_explore:
         return given

@@ -6,10 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from sideeye.diagnose.side_effects import side_effects
+from sideeye.engine.causes import Judged
 from sideeye.engine.faults.catalogue import MODELS
 from sideeye.engine.job import Job
 from sideeye.engine.results import FINDINGS_MAX, Recorded, Results, Scope, StraceOpinion, Sweep
-from sideeye.engine.verdict import witness_said
+from sideeye.engine.verdict import why_unjudged, witness_said
 from sideeye.judge.files.reach import is_judged, touched_paths
 from sideeye.judge.files.rules import FileRules
 from sideeye.judge.next_run.judge import ROLE as NEXT_RUN
@@ -24,6 +26,11 @@ from sideeye.model.text import counted, decoded, listed, shown
 from sideeye.model.violation import severity
 
 OTHER_SHARDS = "the worlds of the other shards; `sideeye merge` gives the verdict on all"
+_OVER_THE_CAP = {
+    "fails": f"fail; the first {FINDINGS_MAX} are shown, and the rest will be once those are fixed",
+    "below_gate": f"are below the gate; the first {FINDINGS_MAX} are shown",
+    "accepted": f"are accepted; the first {FINDINGS_MAX} are shown",
+}
 _COUNTS = ("worlds", "failing", "unjudged", "skipped")
 _JUDGED_PATHS_MAX = 1000
 _JUDGED_PATH_BYTES_MAX = 64 << 10
@@ -37,8 +44,14 @@ _ORACLE_OBJECTIONS = (
 
 
 def report(results: Results, verdict: Verdict | Refusal) -> Report:
-    made = observed(results)
+    made = replace(
+        observed(results),
+        accepted=worst_first(results.accepted),
+        below_gate=worst_first(results.below_gate),
+    )
     if isinstance(verdict, Refusal):
+        if hang := next((each for each in results.hangs if each.case), None):
+            made = replace(made, case=hang.case, replay=hang.replay, evidence=hang.evidence)
         if results.refusal and verdict.reason in _ORACLE_OBJECTIONS:
             made = replace(made, oracle=f"objected: {verdict.reason.value}", oracle_verified=False)
         return refused_report(verdict, made)
@@ -62,7 +75,7 @@ def observed(results: Results) -> Report:
         made = _with_sweeps(made, job, results)
     return replace(
         made,
-        shard=results.shard,
+        shard=results.shard and replace(results.shard, unmatched=_unmatched(job, results)),
         not_tested=(*(() if made.explored else made.not_tested), *not_tested(results)),
         warnings=tuple(dict.fromkeys(_warnings(job, results))),
         _timelines=tuple(results.timelines),
@@ -70,6 +83,8 @@ def observed(results: Results) -> Report:
 
 
 def failed(made: Report, findings: Sequence[Finding], by_check: Exhibit | None) -> Report:
+    """The earliest of the findings comes first."""
+
     def exhibit(finding: Exhibit) -> Exhibit:
         return Exhibit(**{name: getattr(finding, name) for name in Exhibit.__struct_fields__})
 
@@ -78,13 +93,21 @@ def failed(made: Report, findings: Sequence[Finding], by_check: Exhibit | None) 
         made,
         verdict=Verdict.FAIL,
         exit_code=Verdict.FAIL.exit_code,
-        findings=tuple(sorted(findings, key=lambda finding: severity(finding.harm))),
+        findings=worst_first(findings),
         earliest=replace(exhibit(first), case=None, replay=None, evidence=None),
         checker_earliest=by_check and exhibit(by_check),
         case=first.case or "(not saved)",
         replay=first.replay or "-",
         evidence=first.evidence or "-",
     )
+
+
+def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda finding: severity(finding.harm)))
+
+
+def unmatched_warning(entry: str) -> str:
+    return f"the [[accept]] entry with {entry} matched nothing; if that is fixed, remove the entry"
 
 
 def not_tested(results: Results) -> tuple[str, ...]:
@@ -309,6 +332,37 @@ def _not_tested(results: Results) -> Iterator[str]:
     yield "other inputs and starting states, and a crash during recovery"
 
 
+def _unmatched(job: Job, results: Results) -> tuple[str, ...]:
+    """A run that stopped early, or was not about the entry's fault, cannot tell."""
+    stopped = results.refusal or (job.options.fail_fast and results.findings)
+    if stopped or results.scope is not Scope.EVERY_WORLD or not results.sweeps:
+        return ()
+    matched = {entry for sweep in results.sweeps for entry in sweep.matched}
+    return tuple(
+        shown(", ".join(entry.conditions))
+        for entry in job.plan.accept
+        if entry not in matched and entry.fault in (None, *job.plan.faults)
+    )
+
+
+def _unjudged_warnings(results: Results) -> Iterator[str]:
+    """Each reason but the one that an UNKNOWN verdict gives itself."""
+    by_reason: dict[tuple[str, Reason, str], list[Judged]] = {}
+    for sweep in results.sweeps:
+        for judged in sweep.unjudged:
+            why = judged.judgement.unjudged
+            assert why is not None
+            by_reason.setdefault((sweep.fault, why.reason, why.next_step), []).append(judged)
+    is_told = not results.findings and not any(sweep.doubts for sweep in results.sweeps)
+    # Another shard may give the verdict.
+    first = 1 if is_told and not results.shard else 0
+    for (fault, *_), unjudged in list(by_reason.items())[first:FINDINGS_MAX]:
+        refusal = why_unjudged(unjudged, f"{fault} world")
+        yield f"{refusal.message}; {refusal.next_step}"
+    for hang in (hang for hang in results.hangs if hang.case):
+        yield f"the {hang.fault} world in which {hang.observed} is saved as {hang.case}"
+
+
 def _warnings(job: Job, results: Results) -> Iterator[str]:
     recorded, cap = results.recorded or Recorded(), f"{job.options.limits.output_bytes:,} bytes"
     yield from results.warnings
@@ -318,6 +372,11 @@ def _warnings(job: Job, results: Results) -> Iterator[str]:
                 f"the scratch pattern {shown(pattern)} matches nothing in the state; "
                 "* stays within one name, and **/ is any number of directories"
             )
+    yield from side_effects(recorded.first) if recorded.first else ()
+    yield from map(unmatched_warning, () if results.shard else _unmatched(job, results))
+    if job.plan.define.fail_on != "heals" and not job.plan.define.rerun:
+        yield "fail_on has no effect without rerun, which gives each finding its harm"
+    yield from _unjudged_warnings(results)
     if recorded.leftovers:
         yield f"the operation left {listed(recorded.leftovers)} running, which was stopped"
     if recorded.output_capped:
@@ -326,11 +385,9 @@ def _warnings(job: Job, results: Results) -> Iterator[str]:
             "SIDEEYE_OUTPUT holds no more"
         )
     for sweep in results.sweeps if results.scope is Scope.EVERY_WORLD else ():
-        if sweep.groups > FINDINGS_MAX:
-            yield (
-                f"{sweep.groups:,} groups of {sweep.fault} worlds fail; the first {FINDINGS_MAX} "
-                "are shown, and the rest will be once those are fixed"
-            )
+        for standing, count in sweep.groups.items():
+            if count > FINDINGS_MAX:
+                yield f"{count:,} groups of {sweep.fault} worlds {_OVER_THE_CAP[standing]}"
         if sweep.output_capped:
             yield f"what {job.panel().name} printed was capped at {cap}"
         if sweep.faults_hidden:

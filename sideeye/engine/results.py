@@ -10,6 +10,7 @@ from sideeye.engine.causes import Group, Judged
 from sideeye.engine.faults.model import Confirmation, FaultModel, LeftOut
 from sideeye.engine.job import Job
 from sideeye.judge.panel import Judgement
+from sideeye.model.accept import Accept, Standing
 from sideeye.model.caveat import Caveat
 from sideeye.model.define import Fault
 from sideeye.model.finding import Finding
@@ -21,7 +22,7 @@ from sideeye.model.world import World, WorldId
 from sideeye.state.custody.aside import Kept
 
 FINDINGS_MAX = 20
-"""For one order and fault. Each costs a confirmation and a saved case."""
+"""For one order, fault and standing. Each costs a confirmation and a saved case."""
 
 
 class Scope(Enum):
@@ -66,6 +67,10 @@ class Confirmed(Struct, kw_only=True):
     confirmation: Confirmation
     detail: str
 
+    @property
+    def standing(self) -> Standing:
+        return self.group.lead.standing
+
 
 class Sweep(Struct, kw_only=True):
     """The worlds of one order under one fault."""
@@ -76,6 +81,9 @@ class Sweep(Struct, kw_only=True):
     worlds: int = 0
     left_out: LeftOut = LeftOut()
     failing: list[Judged] = []
+    excused: list[Judged] = []
+    """All that is wrong with them is accepted, or below the gate."""
+    matched: set[Accept] = set()
     unjudged: list[Judged] = []
     passed_points: set[int] = set()
     """Kept only for the timeline."""
@@ -83,14 +91,20 @@ class Sweep(Struct, kw_only=True):
     output_capped: bool = False
     differing: set[bytes] = set()
     """Files that were never damaged, and after a next run merely differ from whole runs'."""
-    groups: int = 0
+    groups: dict[Standing, int] = {}
     confirmed: list[Confirmed] = []
     doubts: list[Refusal] = []
     """Failures that could not be confirmed."""
     first_by_check: Confirmed | None = None
     """The earliest world that the check or view rejects, when that leads no finding."""
+    hang: Confirmed | None = None
+    """The first world that is unjudged because a command hangs on it."""
     distrust: Way | None = None
     """A failure did not hold up. Everything is to be judged again, in this more careful way."""
+
+    @property
+    def violating(self) -> list[Judged]:
+        return self.failing + self.excused
 
 
 class Results(Struct, kw_only=True):
@@ -109,6 +123,11 @@ class Results(Struct, kw_only=True):
     output_is_read: bool = False
     """The view or the check looks at SIDEEYE_OUTPUT."""
     findings: list[Finding] = []
+    """In the order in which they were found."""
+    accepted: list[Finding] = []
+    below_gate: list[Finding] = []
+    hangs: list[Finding] = []
+    """Unjudged worlds, described for their cases."""
     by_check: Finding | None = None
     """The earliest world that the check or view rejects."""
     recovery_ran: bool = False
@@ -118,3 +137,7 @@ class Results(Struct, kw_only=True):
     kept: list[Kept] = []
     refusal: Refusal | None = None
     """What ended the run early."""
+
+    def add(self, finding: Finding, standing: Standing) -> None:
+        lists = {"fails": self.findings, "accepted": self.accepted, "below_gate": self.below_gate}
+        lists[standing].append(finding)

@@ -1,16 +1,89 @@
-"""From results to a verdict. Nothing else says PASS."""
+"""Which violations fail, and from results to a verdict. Nothing else says PASS."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
+from sideeye.engine.causes import Cause, Charge, Judged, damaged_files
 from sideeye.engine.results import Results, Scope
+from sideeye.model.accept import Accept, Facts
 from sideeye.model.options import Options
 from sideeye.model.refusal import Reason, Refusal
 from sideeye.model.report import Verdict
+from sideeye.model.resolve import Plan
 from sideeye.model.text import counted
+from sideeye.model.violation import severity
+
+
+class Gate:
+    """Weighs each violation by itself, so a world that also breaks in another way still fails."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._entries, self._least = plan.accept, severity(plan.define.fail_on)
+        self._ids: dict[Cause, set[str]] = {}
+        self._said: dict[Cause, set[str]] = {}
+        self.matched: set[Accept] = set()
+
+    def learn(self, charges: Sequence[Charge]) -> None:
+        """Among several damaged files, each is known by the ways in which it shows elsewhere."""
+        is_alone = len(damaged_files(charges)) == 1
+        for charge in charges if self._entries else ():
+            self._ids.setdefault(charge.cause.mistake, set()).add(charge.cause.id)
+            if is_alone:
+                self._said.setdefault(charge.cause.mistake, set()).update(_said(charge))
+
+    def is_final(self, charges: Sequence[Charge]) -> bool:
+        """Whether no later world can change how these are weighed."""
+        return not self._entries or len(damaged_files(charges)) < 2
+
+    def weighed(self, charges: Sequence[Charge], faults: Collection[str]) -> list[Charge]:
+        """All those of one world."""
+        weighed, of_files = [], [c for c in charges if c.violation.path is not None]
+        is_crowded = not self.is_final(charges)
+        for charge in charges:
+            entries = [
+                entry
+                for entry in self._entries
+                if any(map(entry.matches, self._facts(entry, charge, of_files, is_crowded, faults)))
+            ]
+            self.matched.update(entries)
+            harm = charge.violation.harm
+            if entries:
+                charge = replace(charge, standing="accepted", reason=entries[0].reason)
+            elif harm is not None and severity(harm) > self._least:
+                charge = replace(charge, standing="below_gate")
+            weighed.append(charge)
+        return weighed
+
+    def _facts(
+        self,
+        entry: Accept,
+        charge: Charge,
+        of_files: Sequence[Charge],
+        is_crowded: bool,
+        faults: Collection[str],
+    ) -> Iterable[Facts]:
+        cause, violation = charge.cause, charge.violation
+        own = Facts(
+            ids={cause.id}, faults=faults, path=charge.path, said=_said(charge), harm=violation.harm
+        )
+        if violation.path is not None and is_crowded:
+            said = own.said if entry.path else [*self._said.get(cause.mistake, ())]
+            return [replace(own, ids={cause.id, *self._ids.get(cause.mistake, ())}, said=said)]
+        if violation.by_command and of_files:
+            # An id covers the command's words. A path does not, unless the entry quotes them too.
+            return (
+                replace(own, ids={each.cause.id}, path=each.path if entry.said else None)
+                for each in of_files
+            )
+        return [own]
+
+
+def _said(charge: Charge) -> list[str]:
+    lines = [symptom.line for symptom in charge.symptoms if symptom.line]
+    return lines if lines or charge.violation.path is not None else [charge.violation.observed]
 
 
 def verdict(results: Results, options: Options) -> Verdict | Refusal:
@@ -23,11 +96,9 @@ def verdict(results: Results, options: Options) -> Verdict | Refusal:
     if doubts := [doubt for sweep in sweeps for doubt in sweep.doubts]:
         return doubts[0]
     if unjudged := [judged for sweep in sweeps for judged in sweep.unjudged]:
-        refusal, point = unjudged[0].judgement.unjudged, unjudged[0].id.point
+        refusal = unjudged[0].judgement.unjudged
         assert refusal is not None
-        where = f"{counted(len(unjudged), 'world')} could not be judged; at call {point}, "
-        is_one = results.scope is not Scope.EVERY_WORLD
-        return refusal if is_one else replace(refusal, message=where + refusal.message)
+        return why_unjudged(unjudged) if results.scope is Scope.EVERY_WORLD else refusal
     if failing := sum(len(sweep.failing) for sweep in sweeps):
         message = f"{counted(failing, 'world')} failed, but none could be confirmed"
         return Refusal(Reason.WORLDS_UNJUDGED, message, "run again with --jobs 1")
@@ -49,6 +120,13 @@ def verdict(results: Results, options: Options) -> Verdict | Refusal:
             "run `sideeye doctor` to see what is missing, or accept that with --allow-unverified",
         )
     return Verdict.PASS
+
+
+def why_unjudged(unjudged: Sequence[Judged], noun: str = "world") -> Refusal:
+    refusal, point = unjudged[0].judgement.unjudged, unjudged[0].id.point
+    assert refusal is not None
+    where = f"{counted(len(unjudged), noun)} could not be judged; at call {point}, "
+    return replace(refusal, message=where + refusal.message)
 
 
 def nothing_struck(faults: Iterable[str]) -> Refusal:

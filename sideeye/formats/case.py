@@ -114,6 +114,8 @@ def _saved_commands(define: Define) -> tuple[str, ...]:
 def stored_define(define: Define) -> DefineV100:
     """In the oldest version that can hold it."""
     fields = {key: getattr(define, key) for key in DefineV100.__struct_fields__}
+    if define.on_timeout != "unknown":
+        fields["on_timeout"] = define.on_timeout
     if define.reruns:
         fields |= {"rerun": True, "recovery": define.recovery}
     if define.terminal:

@@ -75,6 +75,7 @@ class DefineV101(DefineV100, kw_only=True):
     rerun: bool = False
     disposable: tuple[str, ...] = ()
     recovery: StoredCommand | None = None
+    on_timeout: Literal["unknown", "fail"] = "unknown"
 
 
 class StoredInjection(Injection, frozen=True, kw_only=True, forbid_unknown_fields=True):

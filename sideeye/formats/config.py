@@ -36,6 +36,8 @@ _KEYS: dict[str, Key] = {
     for name in shape.__struct_fields__
 }
 """Where each field of a Define is written."""
+_ACCEPT = "accept"
+"""An array of tables, which `resolve` checks."""
 _REQUIRED_SECTIONS = ("world", "define")
 
 
@@ -56,17 +58,22 @@ def read_config(path: AnyPath, limits: Limits) -> Define:
         values["disposable"] = tuple(anchored_pattern(p, directory) for p in values["disposable"])
     values["expected_status"] = int(values.get("expected_status", 0))
     values["env"] = {name: str(value) for name, value in values.get("env", {}).items()}
-    define = Define(**values)
+    define = Define(**values, accept=text.tables.get(_ACCEPT, ()))
     try:
-        resolve(define, directory)
+        plan = resolve(define, directory)
     except Invalid as invalid:
         refusal = invalid.refusal
-        raise text.invalid(_KEYS[invalid.key], refusal.message, refusal.next_step) from invalid
-    return define
+        key = (_ACCEPT,) if invalid.key == _ACCEPT else _KEYS[invalid.key]
+        raise text.invalid(key, refusal.message, refusal.next_step) from invalid
+    return msgspec.structs.replace(define, accept=plan.accept)
 
 
 def _check_names(text: ConfigText) -> None:
     for section, table in text.tables.items():
+        if section == _ACCEPT:
+            continue
+        if section not in SECTIONS and _closest(section, [_ACCEPT]):
+            raise text.invalid((section,), f"unknown name {section}", "did you mean [[accept]]?")
         if section not in SECTIONS and isinstance(table, dict) and section not in _KEYS:
             raise text.invalid((section,), f"unknown section [{section}]", _other_section(section))
         if section not in SECTIONS:

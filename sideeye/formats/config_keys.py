@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from sideeye.model.define import Fault, Filesystem
+from sideeye.model.accept import Accept
+from sideeye.model.define import Fault, Filesystem, Harm
 
 _Text = Annotated[str, Meta(min_length=1)]
 _Command = _Text | Annotated[tuple[str, ...], Meta(min_length=1)]
@@ -92,6 +93,13 @@ class DefineSection(_Section, frozen=True, kw_only=True):
             '["~/.cache/**"]',
         ),
     ] = ()
+    fail_on: Annotated[
+        Harm, _key("The least harm that fails.", "data-loss, incomplete, stuck or heals", '"stuck"')
+    ] = "heals"
+    on_timeout: Annotated[
+        Literal["unknown", "fail"],
+        _key("What a world is when its check or view hangs.", "unknown or fail", '"fail"'),
+    ] = "unknown"
 
 
 class FaultSection(_Section, frozen=True, kw_only=True):
@@ -124,6 +132,7 @@ class Config(_Section, frozen=True, kw_only=True):
     define: DefineSection
     fault: FaultSection | UnsetType = UNSET
     recovery: RecoverySection | UnsetType = UNSET
+    accept: tuple[Accept, ...] = ()
 
 
 SECTIONS: dict[str, type[_Section]] = {

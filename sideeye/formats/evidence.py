@@ -66,7 +66,8 @@ def evidence_of(
         checker=CheckerResult(
             configured=checker_configured,
             failed=_checker_failed(finding) if checker_configured else None,
-            diagnostic=_last_line(finding.check_output or ""),
+            diagnostic=(finding.check_output and finding.symptom)
+            or _last_line(finding.check_output or ""),
         ),
         replay=finding.replay or "-",
         case=finding.case or "(not saved)",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -36,6 +36,13 @@ class Saved(Struct, frozen=True):
     evidence: str
 
 
+class Earlier(Struct, frozen=True):
+    """A case that this run saved, and whose place the new one takes."""
+
+    case: str
+    is_same_world: bool
+
+
 def save_finding(
     work: AnyPath,
     case: Case,
@@ -47,6 +54,7 @@ def save_finding(
     caveats: Iterable[str],
     replay: Callable[[str], str],
     exhibit: ExhibitName = "earliest",
+    earlier: Earlier | None = None,
 ) -> Saved:
     """The case is written last, so one that exists has all it needs, whenever the power fails.
 
@@ -54,7 +62,11 @@ def save_finding(
     """
     work = os.fspath(work)
     try:
-        case_id = _save_states(work, case, states)
+        case_id = os.path.basename(earlier.case).removesuffix(".json") if earlier else None
+        if earlier and not earlier.is_same_world:
+            remove_case(earlier.case)
+        if not (case_id and earlier and os.path.exists(earlier.case)):
+            case_id = _save_states(work, case, states, case_id)
         saved = Saved(f"{work}/cases/{case_id}.json", f"{work}/evidence/{case_id}.json")
         evidence = evidence_of(
             case,
@@ -75,7 +87,20 @@ def save_finding(
     return saved
 
 
-def _save_states(work: str, case: Case, states: SavedStates) -> str:
+def remove_case(path: str) -> None:
+    """The case goes first, so one that exists still has all it needs."""
+    cases, name = os.path.split(path)
+    states = os.path.join(os.path.dirname(cases), "states")
+    with suppress(FileNotFoundError):
+        os.unlink(path)
+        sync_directory(cases)
+        os.unlink(os.path.join(os.path.dirname(cases), "evidence", name))
+        for each in os.listdir(states):
+            if each.startswith(name.removesuffix("json")):
+                os.unlink(os.path.join(states, each))
+
+
+def _save_states(work: str, case: Case, states: SavedStates, case_id: str | None) -> str:
     """Returns the id that they were saved under."""
     from sideeye.formats.state_files import remove_orphans, write_states
 
@@ -84,7 +109,7 @@ def _save_states(work: str, case: Case, states: SavedStates) -> str:
     sync_directory(work)
     taken = {match[1] for match in map(_CASE_NAME.fullmatch, os.listdir(f"{work}/cases")) if match}
     last = max(taken, key=int, default=None)
-    case_id = f"{int(last or 0) + 1:06d}"
+    case_id = case_id or f"{int(last or 0) + 1:06d}"
     remove_orphans(f"{work}/states", taken)
     write_states(f"{work}/states/{case_id}.zip", case, states, last and f"{work}/states/{last}.zip")
     return case_id

@@ -12,6 +12,7 @@ from msgspec import Struct
 from sideeye.model.command import Launch, Outcome
 from sideeye.model.guard import Aftermath, Trespass
 from sideeye.model.refusal import Reason, Refusal
+from sideeye.model.symptom import HANGS, Symptom, telling_line
 from sideeye.model.text import last_words, shown
 from sideeye.model.tree import Tree
 from sideeye.model.violation import Rule, Violation
@@ -42,6 +43,8 @@ class Answer(Struct, frozen=True, gc=False):
     last_words: str
     capped: bool
     seconds: float
+    said: str = ""
+    """The telling line, if it failed."""
     violations: tuple[Violation, ...] = ()
     """These three are the next run's. Its tree is not kept, so it is judged where it ran."""
     differing: tuple[bytes, ...] = ()
@@ -84,17 +87,33 @@ def answer_of(outcome: Outcome, *, keep_stdout: bool) -> Answer:
         last_words=words_of(outcome),
         capped=outcome.output_capped,
         seconds=outcome.seconds,
+        said="" if outcome.succeeded else said_by(outcome),
     )
 
 
 def rejection(rule: Rule, role: str, answer: Answer) -> Violation:
-    said = answer.last_words.rpartition("\n")[2][:200]
-    observed = f"the {role} {ending(answer)}" + (f": {said}" if said else "")
-    return Violation(rule, None, observed, answer.last_words)
+    symptom = symptom_of(answer)
+    said = f": {symptom.line[:200]}" if symptom.line else ""
+    observed = f"the {role} {ending(answer)}{said}"
+    return Violation(rule, None, observed, answer.last_words, symptom=symptom)
+
+
+def symptom_of(answer: Answer) -> Symptom:
+    if answer.timed_out:
+        return HANGS
+    ended = f"signal {answer.signal}" if answer.signal else f"status {answer.exit_code}"
+    return Symptom(ended, answer.said)
+
+
+def said_by(outcome: Outcome) -> str:
+    return telling_line(outcome.stdout, outcome.stderr)
 
 
 def words_of(outcome: Outcome) -> str:
-    return last_words(outcome.stdout[-2000:] + b"\n" + outcome.stderr[-2000:])
+    """A long trace may have pushed the telling line out of the last ones."""
+    words = last_words(outcome.stdout[-2000:] + b"\n" + outcome.stderr[-2000:])
+    said = "" if outcome.succeeded else said_by(outcome)
+    return words if said in words else f"{said}\n...\n{words}"
 
 
 def ending(result: Answer | Outcome) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sideeye.judge.answers import NO_ANSWERS, Answers, Runs, ending
+from sideeye.judge.answers import NO_ANSWERS, Answers, Runs, ending, rejection
 from sideeye.judge.commands.check import Check
 from sideeye.judge.commands.view import View
 from sideeye.judge.files.judge import Files
@@ -19,16 +19,18 @@ from sideeye.model.recording import Recording
 from sideeye.model.refusal import Reason, Refusal
 from sideeye.model.resolve import Plan
 from sideeye.model.tree import Tree
-from sideeye.model.violation import Violation
+from sideeye.model.violation import Rule, Violation
 from sideeye.model.world import World
 
 
 class Judgement(Struct, frozen=True, gc=False):
     violations: tuple[Violation, ...] = ()
     unjudged: Refusal | None = None
-    """Why a world with no violation still does not pass."""
+    """Why the world does not pass even if it has no violation, or all of them are accepted."""
     claimed: bool = False
     answers: Answers = NO_ANSWERS
+    hang: Violation | None = None
+    """What `on_timeout = "fail"` would have against an unjudged world."""
 
     @property
     def commands_object(self) -> bool:
@@ -54,6 +56,7 @@ class Panel(Struct, frozen=True):
     rejected: tuple[Control, ...] = ()
     incomplete: Refusal | None = None
     """Why some of the declared judges are missing, so that no world can pass."""
+    hangs_fail: bool = False
     next_commands: Commands | None = None
     rerun: Rerun | None = None
     """It stands beside the judges, because it weighs what they find."""
@@ -115,21 +118,26 @@ class Panel(Struct, frozen=True):
 
     def judge(self, world: World, answers: Answers) -> Judgement:
         found: list[Violation] = []
-        unjudged = self.incomplete
+        unjudged, hang = self.incomplete, None
         for judge in self.judges:
             answer = answers.given.get(judge.role)
             if answer is None or not answer.timed_out:
                 found += judge.violations(world, answer)
                 continue
+            rule = Rule.VIEW if isinstance(judge, View) else Rule.CHECKER
+            if self.hangs_fail:
+                found.append(rejection(rule, judge.role, answer))
+                continue
+            hang = rejection(rule, judge.role, answer)
             unjudged = Refusal(
                 Reason.CHILD_TIMED_OUT,
                 f"the {judge.role} {ending(answer)}, also when run alone",
-                f"if the program hangs on this world, let the {judge.role} fail after a time of "
-                "its own, for example with `timeout`; if it is slow, raise --check-timeout",
+                "if the program hangs on this world, add --on-timeout fail to make that a finding; "
+                "if it is slow, raise --check-timeout",
             )
         if next_run := answers.given.get(NEXT_RUN):
             found, unjudged = amended(found, next_run), unjudged or next_run.unjudged
-        return Judgement(tuple(found), None if found else unjudged, world.claimed, answers)
+        return Judgement(tuple(found), unjudged, world.claimed, answers, hang)
 
     def shows_old_state(self, tree: Tree, answers: Answers) -> bool:
         """A later judge knows better than an earlier one."""
@@ -154,4 +162,10 @@ def declared_panel(
         judges.append(Check(launch("check")))
     launches = [each for judge in judges for each in judge.launches]
     launches += next_run.launches if next_run else ()
-    return Panel(tuple(judges), tuple(launches), timeout_s, next_commands=next_run)
+    return Panel(
+        tuple(judges),
+        tuple(launches),
+        timeout_s,
+        hangs_fail=plan.define.on_timeout == "fail",
+        next_commands=next_run,
+    )

@@ -42,9 +42,9 @@ def believed(judgement: Judgement, own: Ending, others: Sequence[Ending]) -> Jud
     if len(kept) == len(judgement.violations):
         return judgement
     check = judgement.answers.given.get(Check.role)
-    if kept or (check is not None and check.succeeded):
+    if check is not None and check.succeeded:
         return replace(judgement, violations=kept)
-    path = judgement.violations[0].successor or judgement.violations[0].path
+    path = next(v.successor or v.path for v in judgement.violations if v not in kept)
     subject = "the view" if path is None else shown(path)
     unjudged = Refusal(
         Reason.WORLDS_UNJUDGED,
@@ -52,7 +52,7 @@ def believed(judgement: Judgement, own: Ending, others: Sequence[Ending]) -> Jud
         "declare a check that decides whether the state is sound, or pin what varies "
         "(the clock, a random seed)",
     )
-    return replace(judgement, violations=(), unjudged=unjudged)
+    return replace(judgement, violations=kept, unjudged=unjudged)
 
 
 def _varies(violation: Violation, own: Ending, others: Sequence[Ending]) -> bool:

@@ -95,6 +95,8 @@ class Tools:
         async def on_progress(progress: Progress) -> None:
             # The protocol wants a number that only rises, and each stage counts from 0.
             count = f" {progress.done}/{progress.total}" if progress.total else ""
+            count += f", {progress.failed} failed" if progress.failed else ""
+            count += f": {progress.found}; saved as {progress.case}" if progress.case else ""
             await context.session.report_progress(next(steps), None, progress.stage + count)
 
         async with self._turn:

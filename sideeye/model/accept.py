@@ -20,7 +20,8 @@ class Facts(Struct, frozen=True, kw_only=True):
     """About one thing that is wrong in one world."""
 
     ids: Collection[str]
-    fault: str
+    faults: Collection[str]
+    """Those that can leave the world."""
     path: bytes | None = None
     said: Sequence[str] = ()
     harm: str | None = None
@@ -41,7 +42,7 @@ class Accept(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def matches(self, facts: Facts) -> bool:
         return (
             (self.id is None or self.id in facts.ids)
-            and self.fault in (None, facts.fault)
+            and self.fault in (None, *facts.faults)
             and self.harm in (None, facts.harm)
             and (self.said is None or any(re.search(self.said, text) for text in facts.said))
             and (
@@ -77,3 +78,4 @@ class Accept(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 Standing = Literal["fails", "below_gate", "accepted"]
+STANDINGS: tuple[Standing, ...] = ("fails", "below_gate", "accepted")

@@ -8,11 +8,14 @@ from typing import Literal
 
 from msgspec import Struct
 
+from sideeye.model.accept import Accept
 from sideeye.model.command import Command
 
 Fault = Literal["crash", "power-loss", "disk-full", "io-error"]
 Filesystem = Literal["posix", "ext4", "xfs", "btrfs"]
 FAULTS: tuple[Fault, ...] = ("crash", "power-loss", "disk-full", "io-error")
+Harm = Literal["data-loss", "incomplete", "stuck", "heals"]
+"""From the worst down."""
 AnyPath = str | PathLike[str]
 
 
@@ -46,7 +49,13 @@ class Define(Struct, frozen=True, kw_only=True):
     """Another way to say `rerun`."""
     disposable: Sequence[str] = ()
     """Patterns of older files outside the state that the next run may change."""
+    on_timeout: Literal["unknown", "fail"] = "unknown"
+    """What a world is when its check or view hangs."""
 
+    fail_on: Harm = "heals"
+    """The least harm that fails."""
+    accept: Sequence[Accept | Mapping[str, str]] = ()
+    """Known findings, each with the keys of an `[[accept]]` entry."""
     apparatus: Sequence[str] = ()
     recovery: Command | None = None
     """With `rerun` it goes before each next run, and so is saved with a case."""

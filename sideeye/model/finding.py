@@ -7,9 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from sideeye.model.define import Fault, Filesystem
-
-Harm = Literal["data-loss", "incomplete", "stuck", "heals"]
-"""From the worst down."""
+from sideeye.model.define import Harm as Harm
 
 
 class Document(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -32,6 +32,11 @@ class Progress(Struct, frozen=True):
     stage: str
     done: int = 0
     total: int | None = None
+    failed: int = 0
+    """Of the worlds that are done."""
+    found: str | None = None
+    """A finding that was just confirmed, and its saved case."""
+    case: str | None = None
 
 
 class Options(Struct, frozen=True, kw_only=True):

@@ -58,6 +58,8 @@ class Shard(Document, frozen=True, kw_only=True):
     count: int
     identity: str
     """A digest of the recording, the define and the options that choose worlds."""
+    unmatched: tuple[str, ...] = ()
+    """The `[[accept]]` entries that matched nothing in this shard."""
 
 
 class Observed(Document, frozen=True, kw_only=True):

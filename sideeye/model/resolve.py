@@ -7,11 +7,12 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import cast, get_args
 
-from msgspec import Struct
+from msgspec import Struct, ValidationError, convert
 from msgspec.structs import replace
 
+from sideeye.model.accept import Accept
 from sideeye.model.command import Command, Function
-from sideeye.model.define import FAULTS, AnyPath, Define, Fault, Filesystem
+from sideeye.model.define import FAULTS, AnyPath, Define, Fault, Filesystem, Harm
 from sideeye.model.refusal import Reason, Refusal, Refused
 from sideeye.model.text import shown
 
@@ -47,6 +48,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     builtin: bool
     marker: bytes | None
     scratch: tuple[bytes, ...]
+    accept: tuple[Accept, ...]
     warnings: tuple[str, ...]
 
     @property
@@ -101,6 +103,7 @@ def resolve(define: Define, base: str = "/") -> Plan:
         builtin=define.view is None if define.builtin is None else define.builtin,
         marker=None if define.marker is None else os.fsencode(define.marker),
         scratch=tuple(map(os.fsencode, scratch)),
+        accept=_accept(define.accept),
         warnings=tuple(warning for warning in warnings if warning),
     )
 
@@ -191,6 +194,8 @@ def _check_scalars(define: Define) -> None:
     if define.invariant is not None:
         _one_of("invariant", define.invariant, ("rerun",))
     _one_of("filesystem", define.filesystem, get_args(Filesystem))
+    _one_of("fail_on", define.fail_on, get_args(Harm))
+    _one_of("on_timeout", define.on_timeout, ("unknown", "fail"))
 
 
 def _one_of(key: str, value: object, choices: Sequence[str]) -> None:
@@ -214,6 +219,23 @@ def _scratch(entry: str) -> str:
             "give a path inside the state, relative to it, with no empty, `.` or `..` part",
         )
     return path
+
+
+def _accept(entries: object) -> tuple[Accept, ...]:
+    step = "give each entry a reason, and an id or any of path, said, fault and harm, as strings"
+    if not isinstance(entries, list | tuple):
+        raise Invalid("accept", "must be a list of entries, each under a line [[accept]]", step)
+    checked = []
+    for number, written in enumerate(entries, 1):
+        try:
+            entry = convert(written, Accept)
+        except (ValidationError, UnicodeError) as error:
+            problem = f"entry {number} is malformed: {shown(str(error))}"
+            raise Invalid("accept", problem, step) from None
+        if wrong := entry.problem(get_args(Fault), get_args(Harm)):
+            raise Invalid("accept", f"entry {number} {shown(wrong)}", step)
+        checked.append(entry)
+    return tuple(checked)
 
 
 def _apparatus(entry: str) -> str:

@@ -51,9 +51,12 @@ class Symptom(Struct, frozen=True):
         return " ".join((self.ending, *(word for word in words if not _VARYING.search(word))))
 
 
-def telling_line(output: bytes) -> str:
+HANGS = Symptom("hangs")
+
+
+def telling_line(*streams: bytes) -> str:
     """Safe to show; empty if nothing was printed."""
-    text = _COLOUR.sub(b"", output[-_SEARCHED_BYTES:])
+    text = _COLOUR.sub(b"", b"\n".join(stream[-_SEARCHED_BYTES:] for stream in streams))
     lines = [shown(line.rstrip())[:_LINE_WIDTH] for line in text.splitlines() if line.strip()]
     return (_uncaught(lines) or _last_statement(lines)).strip()
 

@@ -7,6 +7,7 @@ from enum import Enum
 from msgspec import Struct
 
 from sideeye.model.finding import Harm, NextRun
+from sideeye.model.symptom import Symptom
 
 
 class Rule(str, Enum):
@@ -48,6 +49,8 @@ class Violation(Struct, frozen=True):
     """The view is sound, but shows the old state after a success claim."""
     harm: Harm | None = None
     next_run: NextRun | None = None
+    symptom: Symptom | None = None
+    """How the command that objects shows it."""
 
     @property
     def is_harmful(self) -> bool:

@@ -228,7 +228,7 @@ def test_one_mistake_made_on_many_files_is_one_finding(project):
     loop = "for n in $(seq 30); do echo {} > f$n; done"
     (finding,) = project.explore(loop.format("new"), setup=loop.format("old")).findings
     assert (finding.subject, finding.worlds, finding.window) == ("f1", 30, (2, 60))
-    assert "f2, f3, f4, f5, f6 and 24 more" in finding.hint
+    assert finding.paths == tuple(f"f{n}" for n in range(1, 31))
 
 
 @pytest.mark.parametrize(("journal", "hinted"), [("cp f journal", True), (":", False)])

@@ -10,7 +10,14 @@ from typing import Any
 import click
 
 from sideeye.cli.command import Flag, command
-from sideeye.cli.define_flags import DISPOSABLE_FLAG, RECOVERY_FLAGS, Source, config_source
+from sideeye.cli.define_flags import (
+    DISPOSABLE_FLAG,
+    GATE_FLAGS,
+    RECOVERY_FLAGS,
+    Source,
+    config_source,
+    gate_keys,
+)
 from sideeye.cli.option_flags import LEGACY_FLAGS, RUN_FLAGS, WORLD_FLAGS
 from sideeye.cli.outputs import REPORT_FLAGS
 from sideeye.cli.progress import PROGRESS_FLAG
@@ -28,6 +35,7 @@ from sideeye.model.report import Report
     Flag("--stored", is_flag=True, help="Judge the saved world; record nothing."),
     Flag("--fresh-state", is_flag=True, help="Empty the state before setup."),
     *RECOVERY_FLAGS,
+    *GATE_FLAGS,
     DISPOSABLE_FLAG,
     *REPORT_FLAGS,
     PROGRESS_FLAG,
@@ -76,6 +84,7 @@ def _replay(
         stored=values["stored"],
         fresh_state=values["fresh_state"],
         recovery=values["recovery"],
+        **gate_keys(values),
         recovery_check=values["recovery_check"],
         disposable=values["disposable"],
     )

@@ -9,9 +9,11 @@ from collections.abc import Iterator
 
 from msgspec.structs import asdict, replace
 
+from sideeye.engine.explain.finding import describe
 from sideeye.engine.job import Job
 from sideeye.engine.report import not_tested
 from sideeye.engine.results import Confirmed, Results
+from sideeye.formats.saved import Earlier, remove_case, save_finding
 from sideeye.model.case import Case, SavedStates
 from sideeye.model.evidence import ExhibitName
 from sideeye.model.finding import Finding
@@ -19,17 +21,47 @@ from sideeye.model.landmark import END, START, absolute, landmark, neighbours, p
 from sideeye.model.options import Limits, Options
 from sideeye.model.refusal import Reason, Refused
 from sideeye.model.text import decoded, pasteable
+from sideeye.model.world import World
 
 
-def save(
+class Cases:
+    """The cases of one run. The first of each cause is saved at once, and completed at the end."""
+
+    def __init__(self, work: str, results: Results) -> None:
+        self._work, self._results = work, results
+        self._early: dict[str | None, tuple[World, str]] = {}
+
+    def save_early(self, confirmed: Confirmed) -> None:
+        if confirmed.group.lead.cause.id in self._early:
+            return
+        finding = _save(confirmed, describe(confirmed), self._work, self._results)
+        if finding.case is not None:
+            name = os.path.basename(finding.case)
+            self._early[finding.id] = confirmed.world, os.path.join(self._work, "cases", name)
+            confirmed.model.order.job.progress("found", found=finding.observed, case=finding.case)
+
+    def save(
+        self, confirmed: Confirmed, finding: Finding, exhibit: ExhibitName = "earliest"
+    ) -> Finding:
+        confirmed.model.order.job.progress("saving cases")
+        world, path = self._early.pop(finding.id, (None, None))
+        earlier = path and Earlier(path, is_same_world=world is confirmed.world)
+        return _save(confirmed, finding, self._work, self._results, exhibit, earlier or None)
+
+    def withdraw_the_rest(self) -> None:
+        """Those that no finding took over: their failure did not hold up, or joined another."""
+        for _, path in self._early.values():
+            remove_case(path)
+
+
+def _save(
     confirmed: Confirmed,
     finding: Finding,
     work: str,
     results: Results,
     exhibit: ExhibitName = "earliest",
+    earlier: Earlier | None = None,
 ) -> Finding:
-    from sideeye.formats.saved import save_finding
-
     order, world = confirmed.model.order, confirmed.world
     job, recording = order.job, order.recording
     states = SavedStates(
@@ -51,6 +83,7 @@ def save(
             caveats=not_tested(results),
             replay=lambda path: replay_line(job, work, path),
             exhibit=exhibit,
+            earlier=earlier,
         )
     except Refused as refused:
         if refused.refusal.reason is not Reason.ENVIRONMENT:

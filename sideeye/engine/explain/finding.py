@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import os
+from itertools import islice
+
 from msgspec.structs import replace
 
 from sideeye.diagnose.calls import describe_call
 from sideeye.diagnose.consequence import consequences
 from sideeye.diagnose.diagnosis import Diagnoser
+from sideeye.diagnose.mending import Mender
 from sideeye.engine.results import Confirmed
+from sideeye.engine.workspace import Workspace
 from sideeye.judge.panel import Judgement
 from sideeye.model.finding import (
     Boundary,
@@ -16,7 +21,9 @@ from sideeye.model.finding import (
 from sideeye.model.landmark import END, START, absolute, neighbours
 from sideeye.model.op import Op
 from sideeye.model.scratch import Scratch
+from sideeye.model.symptom import HANGS
 from sideeye.model.text import decoded, listed
+from sideeye.model.tree import Tree
 from sideeye.model.violation import COMMAND_RULES, Rule, Violation
 
 _CALLS_BEFORE, _CALLS_AFTER = 5, 3
@@ -40,7 +47,10 @@ _MAY_RECOVER = (
 )
 
 
-def describe(confirmed: Confirmed, *, check_accepts_all: bool = False) -> Finding:
+def describe(
+    confirmed: Confirmed, at: Workspace | None = None, *, check_accepts_all: bool = False
+) -> Finding:
+    """Without `at` nothing is run, so no file is blamed for a command's failure."""
     model, world, judgement = confirmed.model, confirmed.world, confirmed.judgement
     order, plan = model.order, model.order.job.plan
     recording, as_numbered = model.calls_shown(world)
@@ -57,6 +67,9 @@ def describe(confirmed: Confirmed, *, check_accepts_all: bool = False) -> Findin
         show_private=order.job.options.show_private,
     )
     nearby = range(max(1, point - _CALLS_BEFORE), min(recording.end, point + _CALLS_AFTER))
+    mends = _mender(confirmed, at).mends if at and lead.path is None else lambda *_: False
+    suspected = [v for v in judgement.violations if lead.path is not None or v.path is None]
+    diagnoser = Diagnoser(recording, is_scratch=is_scratch, marker=plan.marker, mends=mends)
     finding = Finding(
         crash_point=point,
         after=boundary(order.job.state, after, START),
@@ -78,14 +91,22 @@ def describe(confirmed: Confirmed, *, check_accepts_all: bool = False) -> Findin
         harm=lead.harm,
         next_run=lead.next_run,
         check_output=next((v.output for v in judgement.violations if v.output), None),
-        diagnosis=Diagnoser(recording, is_scratch=is_scratch, marker=plan.marker).diagnose(
+        diagnosis=diagnoser.diagnose(
             as_numbered,
-            judgement.violations,
+            suspected,
             claimed=judgement.claimed,
             lost=model.lost_calls(world.id),
             expected_final=None if recording is order.recording else order.recording.final,
         ),
     )
+    paths = confirmed.group.paths
+    if lead.path is None:
+        gone = (c.path for c in consequence if not c.matches and not (c.crashed and c.crashed.size))
+        suspects = filter(None, (confirmed.group.lead.path, *map(os.fsencode, gone)))
+        paths = tuple(islice(filter(mends, suspects), 1))
+    elif lead.path not in paths[:1]:
+        paths = tuple(dict.fromkeys((lead.path, *paths)))
+    finding = replace(_identified(finding, confirmed), paths=tuple(map(decoded, paths)))
     finding = model.in_finding(finding, world)
     return replace(finding, hint=_hint(confirmed, finding, check_accepts_all))
 
@@ -94,7 +115,7 @@ def restated(saved: Finding, confirmed: Confirmed) -> Finding:
     """A saved finding, with what today's judges say of its world."""
     judgement, lead = confirmed.judgement, confirmed.judgement.violations[0]
     return replace(
-        saved,
+        _identified(saved, confirmed),
         invariant=invariant(judgement),
         subject=subject(lead),
         observed=lead.observed,
@@ -109,10 +130,29 @@ def restated(saved: Finding, confirmed: Confirmed) -> Finding:
     )
 
 
+def _identified(finding: Finding, confirmed: Confirmed) -> Finding:
+    lead = confirmed.group.lead
+    symptom = next((symptom.line for symptom in lead.symptoms if symptom.line), None)
+    return replace(finding, id=lead.cause.id, symptom=symptom, accepted=lead.reason)
+
+
+def _mender(confirmed: Confirmed, at: Workspace) -> Mender:
+    order, world = confirmed.model.order, confirmed.world
+    lead = confirmed.judgement.violations[0]
+
+    def is_sound(tree: Tree) -> bool:
+        mended = replace(world, tree=tree)
+        judgement = order.panel.judge(mended, order.ask(mended, at))
+        return not judgement.unjudged and all(v.rule is not lead.rule for v in judgement.violations)
+
+    order.job.progress("finding the file to blame")
+    intact = [order.at(world.id.point).tree] if world.id.loss else []
+    versions = (*intact, order.recording.initial, order.recording.final)
+    return Mender(world.tree, versions, is_sound, is_slow=lead.symptom == HANGS)
+
+
 def _hint(confirmed: Confirmed, finding: Finding, check_accepts_all: bool) -> str | None:
     hints = []
-    if others := confirmed.group.other_paths:
-        hints.append(f"The same calls do the same to {listed(others)}.")
     if finding.hint:
         hints.append(finding.hint)
     lead = confirmed.judgement.violations[0]

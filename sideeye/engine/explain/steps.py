@@ -7,7 +7,7 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
-from sideeye.engine.explain.cases import save
+from sideeye.engine.explain.cases import Cases
 from sideeye.engine.explain.finding import describe
 from sideeye.engine.explain.recovery import try_recovery
 from sideeye.engine.explain.source_lines import with_source_lines
@@ -26,11 +26,12 @@ def explain(confirmed: Sequence[Confirmed], at: RealPath, results: Results) -> l
         judgement = order.judge(world, at)
         return bool(judgement.violations or judgement.unjudged)
 
-    findings = [describe(each, check_accepts_all=check_accepts_all) for each in confirmed]
+    findings = [describe(each, at, check_accepts_all=check_accepts_all) for each in confirmed]
     if order.job.options.recording is None:
         findings = with_source_lines(order, findings, at)
     for model in dict.fromkeys(each.model for each in confirmed):
         places = [place for place, each in enumerate(confirmed) if each.model is model]
+        places = [place for place in places if confirmed[place].standing != "accepted"]
         ids = [confirmed[place].world.id for place in places]
         advised = model.advise([findings[place] for place in places], ids, fails)
         for place, finding in zip(places, advised, strict=True):
@@ -40,7 +41,7 @@ def explain(confirmed: Sequence[Confirmed], at: RealPath, results: Results) -> l
     return [replace(f, recovery=r) for f, r in zip(findings, recovered, strict=True)]
 
 
-def explain_and_save(at: RealPath, results: Results) -> None:
+def explain_and_save(cases: Cases, at: RealPath, results: Results) -> None:
     """Add the findings of all sweeps, and the earliest world that the check or view rejects."""
     for _, of_order in groupby(results.sweeps, key=lambda sweep: sweep.order):
         sweeps = list(of_order)
@@ -50,16 +51,21 @@ def explain_and_save(at: RealPath, results: Results) -> None:
         explained = explain(confirmed, at, results) if confirmed else []
         for failure, finding in zip(confirmed, explained, strict=True):
             if failure is by_check:
-                results.by_check = save(failure, finding, at.work, results, "checker")
+                results.by_check = cases.save(failure, finding, "checker")
                 continue
-            results.findings.append(save(failure, finding, at.work, results))
-            if results.by_check is None and failure.judgement.check_objects:
-                results.by_check = results.findings[-1]
+            saved = cases.save(failure, finding)
+            results.add(saved, failure.standing)
+            if failure.standing == "fails" and failure.judgement.check_objects:
+                results.by_check = results.by_check or saved
+    for hang in filter(None, (sweep.hang for sweep in results.sweeps)):
+        results.hangs.append(cases.save(hang, replace(describe(hang), id=None)))
 
 
 def _check_accepts_all(results: Results) -> bool:
     sweeps = results.sweeps
-    checks = (j.judgement.answers.given.get(Check.role) for sweep in sweeps for j in sweep.failing)
+    checks = (
+        j.judgement.answers.given.get(Check.role) for sweep in sweeps for j in sweep.violating
+    )
     complete = not any(sweep.left_out.cut_short or sweep.unjudged for sweep in sweeps)
     is_whole = complete and results.scope is Scope.EVERY_WORLD
     return is_whole and all(check is not None and check.succeeded for check in checks)

@@ -31,7 +31,7 @@ def timeline(order: Order, sweeps: Sequence[Sweep], at: Workspace) -> Timeline:
     details, unjudged = [], set(range(1, order.recording.end))
     for sweep in sweeps:
         shown = {
-            j.id.point: j for j in reversed(sweep.failing) if j.world or sweep.way.name != "live"
+            j.id.point: j for j in reversed(sweep.violating) if j.world or sweep.way.name != "live"
         }
         model = MODELS[sweep.fault](order)
         for judged in map(shown.__getitem__, spread(sorted(shown), _FAILING_WORLDS_MAX)):
@@ -40,7 +40,7 @@ def timeline(order: Order, sweeps: Sequence[Sweep], at: Workspace) -> Timeline:
             details.append(_detail(order, sweep.fault, worlds[0], judged.judgement))
     crash = next((sweep for sweep in sweeps if sweep.fault == Crash.name), None)
     if crash is not None:
-        unjudged -= crash.passed_points | {judged.id.point for judged in crash.failing}
+        unjudged -= crash.passed_points | {judged.id.point for judged in crash.violating}
     if crash is not None and crash.way.name != "live":
         for point in [*spread(sorted(crash.passed_points), _PASSING_WORLDS_MAX), len(ops) + 1]:
             world = order.at(point)
@@ -50,7 +50,7 @@ def timeline(order: Order, sweeps: Sequence[Sweep], at: Workspace) -> Timeline:
     return Timeline(
         calls=tuple(describe_call(point, op) for point, op in enumerate(ops, 1)),
         programs={pid: pasteable(map(decoded, argv)) for pid, argv in argvs.items()},
-        failing={s.fault: _ranges(judged.id.point for judged in s.failing) for s in sweeps},
+        failing={s.fault: _ranges(judged.id.point for judged in s.violating) for s in sweeps},
         unjudged=_ranges(unjudged) if crash else (),
         worlds=tuple(details),
     )

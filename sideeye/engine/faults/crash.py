@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from sideeye.diagnose.cures import overwritten_in_place
 from sideeye.engine.budget import Budget
-from sideeye.engine.causes import Group, Judged, by_window
 from sideeye.engine.faults.live import land
 from sideeye.engine.faults.model import FaultModel, Selection, sampled
 from sideeye.engine.workspace import Kill, Workspace
@@ -49,9 +48,6 @@ class Crash(FaultModel):
 
     def live_twin(self) -> FaultModel | None:
         return RealKill(self.order)
-
-    def group(self, failing: Sequence[Judged], fixed_names: set[bytes]) -> list[Group]:
-        return by_window(self.order.recording, failing, fixed_names)
 
     def locate(self, case: Case, point: int) -> WorldId | None:
         if case.midway and not (point > 1 and large_write(self.order.recording.ops[point - 2])):

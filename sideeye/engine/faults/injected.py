@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 
 from msgspec.structs import replace
 
+from sideeye.diagnose.space import fits_in_freed_space
 from sideeye.engine.budget import Budget
 from sideeye.engine.faults.live import land
 from sideeye.engine.faults.model import FaultModel, Selection, sampled
@@ -87,6 +88,13 @@ class _Injected(FaultModel):
 class DiskFull(_Injected):
     name = "disk-full"
     untested = "a full disk"
+
+    def in_finding(self, finding: Finding, world: World) -> Finding:
+        finding = super().in_finding(finding, world)
+        if fits_in_freed_space(self.order.recording, world.id.point):
+            hint = "This needs another writer to take the space that the program has just freed."
+            return replace(finding, hint=hint)
+        return finding
 
 
 class IoError(_Injected):

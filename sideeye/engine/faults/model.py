@@ -9,7 +9,6 @@ from typing import ClassVar, Literal
 from msgspec import Struct
 
 from sideeye.engine.budget import Budget
-from sideeye.engine.causes import Group, Judged, by_harm
 from sideeye.engine.order import Order
 from sideeye.engine.workspace import Workspace
 from sideeye.model.case import Case
@@ -58,6 +57,8 @@ class FaultModel(ABC):
     """None if its worlds are derived, with nothing run."""
     confirmed_by: ClassVar[tuple[Confirmation, str] | None] = None
     """Where its worlds are real enough to need no other proof."""
+    saved: Finding | None = None
+    """Where its one world was saved with a case: what was found in it then."""
 
     def __init__(self, order: Order) -> None:
         self.order = order
@@ -72,9 +73,6 @@ class FaultModel(ABC):
     def live_twin(self) -> FaultModel | None:
         """The same worlds by real runs, which confirm these and stand in when these mislead."""
         return None
-
-    def group(self, failing: Sequence[Judged], fixed_names: set[bytes]) -> list[Group]:
-        return by_harm(failing)
 
     def simplest(self, id: WorldId, fails: Fails) -> WorldId:
         return id

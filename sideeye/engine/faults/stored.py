@@ -9,11 +9,12 @@ from sideeye.engine.faults.model import FaultModel, Selection, only
 from sideeye.engine.order import Order
 from sideeye.engine.workspace import Workspace
 from sideeye.model.case import Case, SavedStates
+from sideeye.model.finding import Finding
 from sideeye.model.world import World, WorldId
 
 
 def stored_model(
-    order: Order, struck_by: type[FaultModel], case: Case, states: SavedStates
+    order: Order, struck_by: type[FaultModel], case: Case, states: SavedStates, finding: Finding
 ) -> FaultModel:
     # Only what was printed last tells that the saved final tree is the one that was claimed.
     is_final = struck_by.can_lose_data and states.output == states.final_output
@@ -29,6 +30,7 @@ def stored_model(
 
     class Stored(FaultModel):
         name = struck_by.name
+        saved = finding
         confirmed_by = "stored", "on the saved world"
 
         def candidates(self, budget: Budget) -> Selection:

@@ -12,6 +12,7 @@ from sideeye.judge.commands.controls import Corruption, reject_junk, require_suc
 from sideeye.model.command import Launch
 from sideeye.model.recording import Recording
 from sideeye.model.refusal import Refused
+from sideeye.model.symptom import Symptom
 from sideeye.model.text import last_words
 from sideeye.model.tree import Tree
 from sideeye.model.violation import Rule, Violation
@@ -62,14 +63,17 @@ class View(Struct, frozen=True):
             return ()
         if answer.digest == old.digest:
             text = "success was claimed, but the view still shows the old state"
-            return (Violation(Rule.VIEW, None, text, last_words(answer.printed), still_old=True),)
+            found = Violation(Rule.VIEW, None, text, last_words(answer.printed), still_old=True)
+            return (replace(found, symptom=Symptom("old")),)
         if not answer.printed:
-            return (Violation(Rule.VIEW, None, "the view prints nothing", answer.last_words),)
+            text = "the view prints nothing"
+            return (Violation(Rule.VIEW, None, text, answer.last_words, symptom=Symptom("empty")),)
         details = difference(old, answer, "before the run", "now")
         if old.digest != new.digest:
             details += "\n" + difference(new, answer, "after a whole run", "now")
         text = "the view shows neither the old state nor the new one"
-        return (Violation(Rule.VIEW, None, text, details, unknown_value=True),)
+        found = Violation(Rule.VIEW, None, text, details, unknown_value=True)
+        return (replace(found, symptom=Symptom("neither")),)
 
     def shows_old_state(self, tree: Tree, answer: Answer | None) -> bool:
         assert self.old and self.new and answer

@@ -44,11 +44,12 @@ class Files(Struct, frozen=True):
         if not self.plan.builtin:
             return ()
         # Most violations of a live world may turn out to be values that vary, so all count.
+        # So they do where the first few may be accepted.
         found = self.rules.violations(
             world.tree,
             claimed=world.claimed,
             at_claim=world.at_claim,
-            every=world.run is not None,
+            every=world.run is not None or bool(self.plan.accept),
             run=world.run,
         )
         if world.saved_for in (None, Rule.LOST):

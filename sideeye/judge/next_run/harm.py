@@ -8,7 +8,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from sideeye.judge.answers import ending
+from sideeye.judge.answers import ending, said_by
 from sideeye.judge.files import sqlite
 from sideeye.judge.files.values import database_of
 from sideeye.judge.next_run.references import References, Result, same
@@ -71,12 +71,12 @@ def fate(
     objections = [objection for objection in objections if objection.path not in harms]
     # A damaged file that was not put right is what the run is stuck on.
     if stuck and not {"stuck", "data-loss"} & set(harms.values()):
-        said = after.last_line[:200]
+        said = said_by(outcome)[:200]
         observed = f"the next run {ending(outcome)}" + (f": {said}" if said else "")
         objections.append(Objection("stuck", None, observed))
     told = {*harms, *(objection.path for objection in objections)}
     differing = [path for path in data.differing() if path not in told] if succeeded else []
-    return Fate(harms, tuple(objections[:_PATHS_MAX]), tuple(differing[:_PATHS_MAX]), stuck)
+    return Fate(harms, tuple(objections), tuple(differing[:_PATHS_MAX]), stuck)
 
 
 def _ends_as_a_second_run(references: References, after: Result) -> bool:

@@ -9,7 +9,15 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from sideeye.judge.answers import Answer, Runs, answer_of, ending, ending_with_words, words_of
+from sideeye.judge.answers import (
+    Answer,
+    Runs,
+    answer_of,
+    ending,
+    ending_with_words,
+    symptom_of,
+    words_of,
+)
 from sideeye.judge.files.rules import FileRules
 from sideeye.judge.next_run.harm import Fate, fate
 from sideeye.judge.next_run.references import References, Result
@@ -19,6 +27,7 @@ from sideeye.model.guard import Change, Trespass
 from sideeye.model.recording import Recording
 from sideeye.model.refusal import Reason, Refusal
 from sideeye.model.resolve import Plan
+from sideeye.model.symptom import Symptom
 from sideeye.model.text import pasteable, shown
 from sideeye.model.tree import Tree, same_value
 from sideeye.model.violation import Rule, Violation, severity
@@ -86,7 +95,7 @@ class Rerun:
                 found = self._fate(self._repeat_references(references, at), damage, after)
         except _Unjudged as stopped:
             return _unjudged(stopped.refusal)
-        return _answer(after.outcome, found, damage)
+        return _answer(after.outcome, found, damage, every=bool(self._plan.accept))
 
     def _damage(self, tree: Tree) -> Sequence[Violation]:
         if not self._plan.builtin:
@@ -168,24 +177,26 @@ def amended(found: Sequence[Violation], answer: Answer) -> list[Violation]:
     return sorted([*weighed, *kept], key=lambda violation: severity(violation.harm))
 
 
-def _answer(outcome: Outcome, found: Fate, damage: Sequence[Violation]) -> Answer:
-    answer = answer_of(outcome, keep_stdout=False)
-    return replace(
-        answer, violations=tuple(_violations(outcome, found, damage)), differing=found.differing
-    )
+def _answer(
+    outcome: Outcome, found: Fate, damage: Sequence[Violation], *, every: bool = False
+) -> Answer:
+    """A few violations of each harm stand for the rest, unless `every` one is asked for."""
+    answer, counts, kept = answer_of(outcome, keep_stdout=False), Counter[str | None](), []
+    for violation in _violations(outcome, found, damage):
+        counts[violation.harm] += 1
+        if every or violation.path is None or counts[violation.harm] <= _VIOLATIONS_MAX:
+            symptom = symptom_of(answer) if violation.harm == "stuck" else violation.symptom
+            kept.append(replace(violation, symptom=symptom))
+    return replace(answer, violations=tuple(kept), differing=found.differing)
 
 
 def _violations(outcome: Outcome, found: Fate, damage: Sequence[Violation]) -> Iterator[Violation]:
-    """A few of each harm stand for the rest."""
     next_run = NextRun(ending=ending(outcome), failed=found.stuck, output=words_of(outcome) or None)
-    counts = Counter[str | None]()
     for violation in damage:
-        harm = found.damaged[violation.path or b""]
-        counts[harm] += 1
-        if counts[harm] <= _VIOLATIONS_MAX:
-            yield replace(violation, harm=harm, next_run=next_run)
+        yield replace(violation, harm=found.damaged[violation.path or b""], next_run=next_run)
     for each in found.objections:
-        yield Violation(Rule.NEXT_RUN, each.path, each.observed, harm=each.harm, next_run=next_run)
+        made = Violation(Rule.NEXT_RUN, each.path, each.observed, harm=each.harm, next_run=next_run)
+        yield replace(made, symptom=Symptom(each.harm))
 
 
 def _unjudged(refusal: Refusal) -> Answer:
