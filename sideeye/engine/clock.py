@@ -1,15 +1,17 @@
 """Make a world look as if its fault had just struck, however long ago it was recorded.
 
-The mtimes that the clock gave during the run all move forward by one amount, so their order and
-the gaps between them stay. Times that were found, or that the operation chose, do not move.
+The mtimes that the clock gave during the run all move forward, and their order stays. Times that
+were found, or that the operation chose, do not move.
 """
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from heapq import nlargest
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from sideeye.judge.answers import Runs
 from sideeye.judge.panel import Panel
@@ -24,9 +26,9 @@ from sideeye.model.tree import ROOT, InodeId, Tree
 _SECOND_NS = 10**9
 # One tick of the coarsest kernel clock: whatever a command writes is newer than the world.
 _YOUNGEST_NS = 10_000_000
-# Moving the times costs a call for each file, so with many files they may grow a little old first.
-_SLACK_PER_FILE_NS = 200_000
-_SLACK_MAX_NS = _SECOND_NS // 2
+# Moving a time costs a call. So all but the newest few wait, the longer the more there are.
+_ALWAYS_MOVED = 8
+_SLACK_PER_FILE_NS = 5_000_000
 # Far enough to show in a time that is printed to the minute.
 _CONTROL_AHEAD_NS = 61_500_000_000
 _SEARCHED_PER_WRITE = 1 << 16
@@ -36,13 +38,15 @@ _STAMPING = (OpKind.OPEN, OpKind.WRITE, OpKind.RENAME, OpKind.MKDIR, OpKind.STOR
 
 
 class Clock:
-    """Follows one tree after another. Between two moves, each costs what changed since the last."""
+    """Follows one tree after another. On average each needs a few files touched, however many it has."""
 
     def __init__(self, initial: Tree, now_ns: Callable[[], int] = file_clock_ns) -> None:
         self._now_ns = now_ns
         self._tree = self._moved = initial
         self._stamps: dict[InodeId, int] = {}
+        self._newest: set[InodeId] = set()
         self._shift_ns = 0
+        """Of all but the newest."""
 
     def before(self, at: Runs) -> Runs:
         """Runs each command on its tree as `just_struck` has it at that moment."""
@@ -61,25 +65,29 @@ class Clock:
             else:
                 self._stamps.pop(inode, None)
         if not self._stamps:
-            self._moved = tree
+            self._moved, self._newest = tree, set()
             return tree
-        wanted_ns = self._now_ns() - _YOUNGEST_NS - max(self._stamps.values())
-        slack_ns = min(_SLACK_MAX_NS, _SLACK_PER_FILE_NS * len(self._stamps))
-        is_near = 0 <= max(0, wanted_ns) - self._shift_ns <= slack_ns
-        if is_near and edited is not None and all(map(tree.get, edited)):
-            self._moved = self._shifted(self._moved, edited)
+        times = nlargest(_ALWAYS_MOVED, self._stamps.values())
+        wanted_ns = max(0, self._now_ns() - _YOUNGEST_NS - times[0])
+        slack_ns = _SLACK_PER_FILE_NS * len(self._stamps)
+        is_near = 0 <= wanted_ns - self._shift_ns <= slack_ns
+        if is_near and edited is not None and all(map(tree.get, {*edited, *self._newest})):
+            moved = self._shifted(self._moved, {*edited, *self._newest}, self._shift_ns)
         else:
             # Where the worlds run ahead of the clock, leave room for the next ones.
             room_ns = slack_ns // 2 if wanted_ns < self._shift_ns else 0
             self._shift_ns = max(0, wanted_ns - room_ns)
-            self._moved = self._shifted(tree, self._stamps)
+            moved = self._shifted(tree, self._stamps, self._shift_ns)
+        self._newest = {inode for inode, time_ns in self._stamps.items() if time_ns >= times[-1]}
+        self._moved = self._shifted(moved, self._newest, wanted_ns)
         return self._moved
 
-    def _shifted(self, onto: Tree, inodes: Iterable[InodeId]) -> Tree:
+    def _shifted(self, onto: Tree, inodes: Iterable[InodeId], shift_ns: int) -> Tree:
         for inode in inodes:
-            onto = onto.with_inode(inode, self._tree[inode])
+            node = self._tree[inode]
             if inode in self._stamps:
-                onto = onto.edit(inode, mtime_ns=self._stamps[inode] + self._shift_ns)
+                node = replace(node, mtime_ns=node.mtime_ns + shift_ns)
+            onto = onto.with_inode(inode, node)
         return onto
 
 

@@ -33,7 +33,7 @@ def test_keys_are_equal_just_when_the_order_of_the_stamps_is():
     assert len(seen) == len({order for order, _ in seen}) == len({key for _, key in seen}) > 70
 
 
-def test_the_clock_keeps_gaps_and_seldom_moves_every_file():
+def test_the_clock_keeps_the_order_and_seldom_moves_every_file():
     names = [b"%d" % number for number in range(2000)]
     tree, now = Tree.from_files(dict.fromkeys([b"found", *names], b"")), 100 * SECOND
     clock, shown, edits = Clock(tree, lambda: now), tree, 0
@@ -41,10 +41,12 @@ def test_the_clock_keeps_gaps_and_seldom_moves_every_file():
         tree, now = stamp(tree, name, SECOND + number * 1000), now + SECOND // 200
         before, shown = shown, clock.just_struck(tree)
         edits += len(shown.edited_inodes(before))
-        assert 0 < now - shown.at(name).mtime_ns < SECOND * 0.52
-        assert shown.at(name).mtime_ns - shown.at(b"0").mtime_ns == number * 1000
+        assert 0 < now - shown.at(name).mtime_ns < SECOND // 50
+        times = [shown.at(each).mtime_ns for each in names[max(0, number - 12) : number + 1]]
+        assert times == sorted(set(times))
+        assert now - shown.at(b"0").mtime_ns < (number + 4) * SECOND // 190
     assert shown.at(b"found").mtime_ns == 0
-    assert edits < 40 * len(names)
+    assert edits < 15 * len(names)
 
 
 @pytest.mark.parametrize("fault", ["crash", "power-loss"])
