@@ -38,7 +38,7 @@ _STAMPING = (OpKind.OPEN, OpKind.WRITE, OpKind.RENAME, OpKind.MKDIR, OpKind.STOR
 
 
 class Clock:
-    """Follows one tree after another. On average each needs a few files touched, however many it has."""
+    """Follows one tree after another. On average each has only a few files touched."""
 
     def __init__(self, initial: Tree, now_ns: Callable[[], int] = file_clock_ns) -> None:
         self._now_ns = now_ns

@@ -24,9 +24,10 @@ def test_setup_that_writes_the_log_runs_before_each_live_run(project, reset, ope
 
 
 def test_setup_runs_before_an_injected_error_too(project):
-    operation = (
-        f"echo new > tmp || {{ echo ack; exit 1; }}; mv tmp f; {LATE.partition('; echo n')[0]}"
-    )
+    operation = """
+        echo 1 > first || { echo row >> ../log; exit 1; }
+        echo new > tmp || { echo ack; exit 1; }
+        mv tmp f; echo row >> ../log"""
     keys = {"setup": f"{OLD}; : > ../log", "check": ACKED_ROW, "fault": "disk-full"}
     assert outcome(project.explore(operation, **keys)) == "FAIL"
 
