@@ -38,6 +38,7 @@ def test_every_key_of_the_define_has_a_flag():
         "--scratch x --scratch y --env A=1=2 --env B= --no-builtin --durable --stdin i "
         "--private-network --fault power-loss --fault disk-full --filesystem xfs --strict "
         "--rerun --invariant rerun --disposable p --terminal "
+        "--fail-on stuck --on-timeout fail --accept 0123abcd "
         "--apparatus note:n --recovery r --recovery-check rc -- op 'two words' --json -- z"
     )
     assert asdict(define) == {
@@ -45,6 +46,9 @@ def test_every_key_of_the_define_has_a_flag():
         "rerun": True,
         "invariant": "rerun",
         "disposable": ("p",),
+        "fail_on": "stuck",
+        "on_timeout": "fail",
+        "accept": [{"id": "0123abcd", "reason": "given with --accept"}],
         "operation": ("op", "two words", "--json", "--", "z"),
         "setup": "a",
         "check": "c",
