@@ -26,6 +26,7 @@ PROGRESS_FLAG = Flag(
 _BAR_AFTER_S = 0.5
 _REDRAW_S = 0.1
 _PLAIN_LINE_S = 10.0
+_ALWAYS_IN_JSON = ("stage", "done", "total")
 _ERASE_LINE = "\r\x1b[K"
 
 
@@ -69,7 +70,9 @@ class Meter:
 
     def _show(self, progress: Progress, now_s: float) -> None:
         if self._style == "json":
-            console.err(msgspec.json.encode(progress).decode() + "\n")
+            fields = msgspec.structs.asdict(progress).items()
+            told = {name: value for name, value in fields if value or name in _ALWAYS_IN_JSON}
+            console.err(msgspec.json.encode(told).decode() + "\n")
         elif self._style == "plain":
             console.note(f"{progress.stage} {self._figures(progress, now_s)}".rstrip())
         else:

@@ -232,7 +232,9 @@ def _open_cluster(order: Order, at: RealPath, stack: ExitStack) -> Pool[Any, Any
     pool: Pool[Any, Any] = stack.enter_context(
         open_cluster(
             job.options.scheduler,
-            RemoteTaskMaker(job.state, order.panel.timeout_s, remote_options(job.options)),
+            RemoteTaskMaker(
+                job.state, order.panel.timeout_s, remote_options(job.options), job.plan.accept
+            ),
             blob.getvalue(),
             state=job.state,
             limits=job.options.limits,

@@ -17,6 +17,7 @@ from sideeye.engine.workspace import Copy, Subject, Workspace
 from sideeye.judge.answers import Answers
 from sideeye.judge.panel import Judgement
 from sideeye.judge.protocol import Control
+from sideeye.model.accept import Accept
 from sideeye.model.define import Fault
 from sideeye.model.options import Options
 from sideeye.model.order import divergence
@@ -113,12 +114,14 @@ class RemoteTaskMaker(Struct, frozen=True):
     state: str
     timeout_s: float
     options: Options
+    accept: tuple[Accept, ...] = ()
+    """A recording has none, and with any the judges list every violation."""
 
     def __call__(self, blob: bytes, store: Store) -> Task:
         from sideeye.formats.recording import open_recordings
 
         saved = _OPEN_UNTIL_EXIT.enter_context(open_recordings(blob, self.options.limits))
-        job = Job(resolve(saved.define), self.options, self.state)
+        job = Job(resolve(replace(saved.define, accept=self.accept)), self.options, self.state)
         recording, panel = saved.orders[0], replace(job.panel(), timeout_s=self.timeout_s)
         subject = Subject(job.launch("operation"), recording.initial)
         return Task(Order(job, subject, 1, recording, panel.about(recording)))

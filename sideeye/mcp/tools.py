@@ -85,7 +85,8 @@ class Tools:
         """The state has been put back, so it shows what the run started from."""
         with suppress(OSError):
             if report.state and os.listdir(report.state):
-                self._found_with_files.update(finding.case for finding in report.findings)
+                findings = (*report.findings, *report.below_gate, *report.accepted)
+                self._found_with_files.update((report.case, *(each.case for each in findings)))
 
     async def _run(self, context: Context, *arguments: str) -> types.CallToolResult:
         settings, steps = self._settings, itertools.count(1)

@@ -23,6 +23,8 @@ from sideeye.model.replay_line import naming_config
 from sideeye.model.report import Report, Verdict, refused_report
 from sideeye.pytest_plugin.failure import failure_text
 
+_GATE_KEYS = ("fail_on", "on_timeout", "accept")
+
 
 class Explorer:
     """Keywords are the fields of `Define` and of `Options`. Anything but PASS fails the test."""
@@ -39,11 +41,12 @@ class Explorer:
 
     def replay(self, case: AnyPath, **keywords: Any) -> Report:
         """Explores in full if the case's crash point is gone. Without keywords of `Define`, the
-        define is the case's own."""
+        define is the case's own; `fail_on`, `on_timeout` and `accept` may stand alone."""
         __tracebackhide__ = True
         fields, options = self._split(keywords)
+        gate = {key: fields.pop(key) for key in _GATE_KEYS if key in fields}
         define = self._define(fields) if fields else None
-        return passed(lambda: self._replayed(case, define, options))
+        return passed(lambda: self._replayed(case, define, options, **gate))
 
     def _test_file(self, config: Path | None, case: Path | None) -> None:
         """Replay the case, with the config's define if there is one; or else explore the config."""
@@ -63,9 +66,11 @@ class Explorer:
         with self._turn_at(define.state):
             return explore(define, options)
 
-    def _replayed(self, case: AnyPath, define: Define | None, options: Options) -> Report:
+    def _replayed(
+        self, case: AnyPath, define: Define | None, options: Options, **gate: Any
+    ) -> Report:
         with self._turn_at((define or read_case(case, options.limits).define).state):
-            return replay(case, options, define=define, or_explore=True)
+            return replay(case, options, define=define, or_explore=True, **gate)
 
     def _split(self, keywords: dict[str, Any]) -> tuple[dict[str, Any], Options]:
         __tracebackhide__ = True

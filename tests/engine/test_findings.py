@@ -35,7 +35,8 @@ def test_an_id_holds_across_faults_checkouts_and_unrelated_edits(project, tmp_pa
     (tmp_path / "other").mkdir()
     edited = Project(tmp_path / "other").explore(f"echo $$ > log; mkdir d; {IN_PLACE}")
     assert len(every) > 1 and len(ids(every)) == 1 and ids(every) == ids(edited.findings)
-    assert every[0].paths == ("f",)
+    # Configs hold ids, so this one is the same in every release.
+    assert (every[0].id, every[0].paths) == ("ae041469", ("f",))
     assert ids(project.explore("rm f; echo new > f").findings).isdisjoint(ids(every))
 
 

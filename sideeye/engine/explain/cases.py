@@ -44,7 +44,8 @@ class Cases:
         self, confirmed: Confirmed, finding: Finding, exhibit: ExhibitName = "earliest"
     ) -> Finding:
         confirmed.model.order.job.progress("saving cases")
-        world, path = self._early.pop(finding.id, (None, None))
+        key = finding.id if confirmed.standing == "fails" else None
+        world, path = self._early.pop(key, (None, None))
         earlier = path and Earlier(path, is_same_world=world is confirmed.world)
         return _save(confirmed, finding, self._work, self._results, exhibit, earlier or None)
 
