@@ -16,7 +16,13 @@ from hashlib import sha256
 
 from sideeye.linux.descriptor import Descriptor
 from sideeye.state.custody.lock import Holder, await_orphans, in_use
-from sideeye.state.custody.machine_lock import PID_COUNT, MachineLock, lock_range, unlock_all
+from sideeye.state.custody.machine_lock import (
+    PID_COUNT,
+    MachineLock,
+    lock_in_slot,
+    lock_range,
+    unlock_all,
+)
 from sideeye.state.custody.records import described
 from sideeye.state.handles import LISTABLE
 
@@ -62,9 +68,6 @@ class DirectoryLock:
             raise in_use(f"a directory inside {described(path, path)}", holder, "use another state")
 
 
-def _holder(fd: int, start: int) -> Holder | None:
-    kind, offset = lock_range(fd, fcntl.F_OFD_GETLK, fcntl.F_WRLCK, start, PID_COUNT)
-    # A lock that begins further down is some other program's.
-    if kind == fcntl.F_UNLCK or offset < start:
-        return None
-    return Holder.of(offset - start)
+def _holder(fd: int, slot: int) -> Holder | None:
+    found = lock_in_slot(fd, slot)
+    return None if found is None else Holder.of(found[0])

@@ -2,8 +2,8 @@
 
 Two such runs share no path, and perhaps no directory above the state. So a state is named by its
 filesystem and its path from that filesystem's own root, which outlasts a command that removes and
-remakes the directory. The name is published as the range of a lock on a memory file: /proc/locks
-lists the open-file-description locks of the whole machine, in every namespace.
+remakes the directory. The name is published as the range of a read lock on an eventfd: all eventfds
+of a kernel share one inode, and so one set of locks, in every namespace.
 """
 
 from __future__ import annotations
@@ -11,11 +11,11 @@ from __future__ import annotations
 import fcntl
 import os
 import struct
-from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 
-from sideeye.linux import libc, mountinfo
+from sideeye.linux import mountinfo
 from sideeye.linux.descriptor import Descriptor
 from sideeye.model.text import counted, shown
 from sideeye.state.custody.guards import is_inside
@@ -26,57 +26,53 @@ from sideeye.state.handles import HANDLE
 
 PID_COUNT = 1 << 22
 _FLOCK = struct.Struct("hhqqi4x")
-_CLOSE_ON_EXEC = 1
 _IS_STATE, _IS_ABOVE = b"state", b"above"
 
 
 class MachineLock:
+    """Each name has a slot. In it a lock's start tells the pid, and its length the namespace."""
+
     def __init__(self, state: str) -> None:
         self._state = state
         self._taker_pid = os.getpid()
-        self._marks: list[Descriptor] = []
+        self._file: Descriptor | None = None
 
     def take(self) -> None:
         """Marking comes before looking, so of two runs that race at most one goes on."""
-        if self._marks:
+        if self._file is not None:
             return
         # Where /proc tells too little, the locks on the directories above the state must do.
         with suppress(OSError):
-            rivals: dict[int, str] = {}
+            self._file = Descriptor(os.eventfd(0))
+            fd, rivals = self._file.fd, dict[int, str]()
             for level, name in enumerate(_names_upwards(self._state)):
-                self._mark(_offset(_IS_ABOVE if level else _IS_STATE, name))
-                rivals[_offset(_IS_STATE, name)] = _described(self._state, level)
+                start = _slot(_IS_ABOVE if level else _IS_STATE, name) + self._taker_pid
+                lock_range(fd, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, start, _namespace_tag())
+                rivals[_slot(_IS_STATE, name)] = _described(self._state, level)
                 if not level:
                     inside = f"a directory inside {described(self._state, self._state)}"
-                    rivals[_offset(_IS_ABOVE, name)] = inside
-            if holder := await_orphans(lambda: self._holder(rivals)):
-                raise in_use(holder.state, holder, "use another state")
+                    rivals[_slot(_IS_ABOVE, name)] = inside
+            for slot, what in rivals.items():
+                if holder := await_orphans(partial(_holder, fd, slot)):
+                    raise in_use(what, holder, "use another state")
 
     def release(self) -> None:
-        while self._marks:
-            unlock_all(self._marks.pop(), self._taker_pid)
-
-    def _mark(self, offset: int) -> None:
-        """A file for each, since ranges on one file would merge. The length names the holder."""
-        self._marks.append(Descriptor(libc.call("memfd_create", b"sideeye-lock", _CLOSE_ON_EXEC)))
-        length = _pid_namespace() * PID_COUNT + self._taker_pid
-        lock_range(self._marks[-1].fd, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, offset, length)
-
-    def _holder(self, rivals: dict[int, str]) -> Holder | None:
-        own = {os.fstat(mark.fd).st_ino for mark in self._marks}
-        for inode, start, length in _machine_locks():
-            if start in rivals and inode not in own:
-                namespace, pid = divmod(length, PID_COUNT)
-                if namespace != _pid_namespace():
-                    return Holder(pid, rivals[start], "", is_foreign=True)
-                return Holder.of(pid, rivals[start])
-        return None
+        file, self._file = self._file, None
+        if file is not None:
+            unlock_all(file, self._taker_pid)
 
 
-def lock_range(fd: int, command: int, kind: int, start: int, length: int) -> tuple[int, int]:
+def lock_range(fd: int, command: int, kind: int, start: int, length: int) -> tuple[int, int, int]:
     answer = fcntl.fcntl(fd, command, _FLOCK.pack(kind, os.SEEK_SET, start, length, 0))
-    kind, _, start, _, _ = _FLOCK.unpack(answer)
-    return kind, start
+    kind, _, start, length, _ = _FLOCK.unpack(answer)
+    return kind, start, length
+
+
+def lock_in_slot(fd: int, slot: int) -> tuple[int, int] | None:
+    """The pid and the length of a lock that another open file holds there."""
+    kind, start, length = lock_range(fd, fcntl.F_OFD_GETLK, fcntl.F_WRLCK, slot, PID_COUNT)
+    # A lock that begins further down is some other program's.
+    return None if kind == fcntl.F_UNLCK or start < slot else (start - slot, length)
 
 
 def unlock_all(file: Descriptor, taker_pid: int) -> None:
@@ -109,21 +105,17 @@ def _described(state: str, levels_up: int) -> str:
     return f"the directory {counted(levels_up, 'level')} up, which holds the state {shown(state)},"
 
 
-def _offset(role: bytes, name: bytes) -> int:
-    return int.from_bytes(sha256(role + name).digest()[:8], "big") >> 2
+def _slot(role: bytes, name: bytes) -> int:
+    return int.from_bytes(sha256(role + name).digest()[:5], "big") * 2 * PID_COUNT
 
 
-def _pid_namespace() -> int:
-    return os.stat("/proc/self/ns/pid").st_ino
+def _namespace_tag() -> int:
+    """Never 0. The kernel numbers namespaces densely, so the low bits tell them apart."""
+    return os.stat("/proc/self/ns/pid").st_ino % PID_COUNT + 1
 
 
-def _machine_locks() -> Iterator[tuple[int, int, int]]:
-    """Inode, start and length. The list comes a page at a time, and a lock that ends between two
-    pages hides another, so it is read twice.
-    """
-    for _ in range(2):
-        with open("/proc/locks") as lines:
-            for fields in map(str.split, lines):
-                if fields[1] == "OFDLCK" and fields[-1] != "EOF":
-                    file, start, end = fields[-3:]
-                    yield int(file.rpartition(":")[2]), int(start), int(end) - int(start) + 1
+def _holder(fd: int, slot: int) -> Holder | None:
+    if (found := lock_in_slot(fd, slot)) is None:
+        return None
+    pid, tag = found
+    return Holder.of(pid) if tag == _namespace_tag() else Holder(pid, "", "", is_foreign=True)
