@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from spike.bench import commands
+from spike.bench import commands, growth
 from spike.bench.measure import Bench, Figure
 
 
@@ -29,6 +29,9 @@ BENCHMARKS = {
         commands.large,
         commands.transactions,
         commands.appends,
+        growth.replacements,
+        growth.names,
+        growth.creations,
         recording,
     )
 }

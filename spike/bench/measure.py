@@ -72,8 +72,8 @@ class Bench:
             raise SystemExit(f"{argv} exited with {process.returncode}:\n{log.read_text()}")
         return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
-    def explore(self, operation: Sequence[str], *flags: str) -> Cost:
-        return self.run([SIDEEYE, "explore", "--state", "state", *flags, "--", *operation])
+    def explore(self, operation: Sequence[str], *flags: str, status: int = 0) -> Cost:
+        return self.run([SIDEEYE, "explore", "--state", "state", *flags, "--", *operation], status)
 
 
 def best_of(rounds: int, *measures: Callable[[], Cost]) -> list[Cost]:
