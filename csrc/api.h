@@ -16,6 +16,10 @@ struct sideeye_options {
     /* Report every path that the command names. No inodes are given then. */
     bool footprint;
     enum sideeye_guard guard;
+    /* If not NULL, called while a thread waits in front of a call that may read the state. `words`
+     * are its six arguments, then which of them, from 1, are the directory and the path of its
+     * first operand and of its second. */
+    void (*observer)(int tid, const char *name, const uint64_t *words);
     bool deny_io_uring;
     bool deny_aio;
     bool deny_reflink;

@@ -145,8 +145,42 @@ static int install(void)
     return result < 0 ? errno : 0;
 }
 
+/* CAP_SYS_ADMIN may install a filter and still run setuid programs. */
+static int install_somehow(void)
+{
+    int error = install();
+    if (error == EACCES)
+        error = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ? errno : install();
+    return error;
+}
+
+/* Where two filters both ask for a stop, it carries the data of the later one. So this comes first,
+ * and leaves foreign and unknown calls to the other. */
+static int install_for_observer(void)
+{
+    const uint32_t stop = SECCOMP_RET_TRACE | OBSERVED_ONLY;
+    length = 0;
+    load(offsetof(struct seccomp_data, nr));
+    unsigned short start = begin_call(SYS_mmap);
+    load_argument(4);
+    answer_if(BPF_JSET, MAP_ANONYMOUS, SECCOMP_RET_ALLOW);
+    answer(stop);
+    end_call(start);
+    for (size_t i = 0; i < observed_count; i++)
+        answer_if(BPF_JEQ, (uint32_t)observed_table[i].number, stop);
+    for (size_t i = 0; i < syscall_count; i++) {
+        if (takes_path(&syscall_table[i]))
+            answer_if(BPF_JEQ, (uint32_t)syscall_table[i].number, stop);
+    }
+    answer(SECCOMP_RET_ALLOW);
+    return install_somehow();
+}
+
 int sideeye_install_filter(const struct sideeye_options *wanted)
 {
+    int error = wanted->observer ? install_for_observer() : 0;
+    if (error)
+        return error;
     length = 0;
     load(offsetof(struct seccomp_data, arch));
     add(BPF_JMP | BPF_JEQ | BPF_K, NATIVE_ARCH, 1, 0);
@@ -163,10 +197,5 @@ int sideeye_install_filter(const struct sideeye_options *wanted)
     }
     keep_tracees_in_sight();
     answer(SECCOMP_RET_ALLOW);
-
-    /* CAP_SYS_ADMIN may install a filter and still run setuid programs. */
-    int error = install();
-    if (error == EACCES)
-        error = prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0 ? errno : install();
-    return error;
+    return install_somehow();
 }

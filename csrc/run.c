@@ -165,7 +165,9 @@ static void on_entry(struct task *task)
     call->row = find_syscall(info.arch, call->number, &call->foreign);
     for (size_t i = 0; i < COUNT(call->args); i++)
         call->args[i] = call->foreign ? (uint32_t)info.seccomp.args[i] : info.seccomp.args[i];
-    if (call->row)
+    if (options->observer)
+        observe(task);
+    if (call->row && !(options->observer && info.seccomp.ret_data == OBSERVED_ONLY))
         admit(task);
     else
         resume(task, 0);

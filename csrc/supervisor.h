@@ -345,6 +345,18 @@ enum need outside_begin(struct task *task);
 void outside_end(struct task *task, int64_t result);
 void outside_note(enum record record, const struct place *place);
 
+/* observe.c */
+/* The data of a seccomp stop that only the observer wants. */
+enum { OBSERVED_ONLY = 0x5ee };
+extern const struct syscall observed_table[];
+extern const size_t observed_count;
+void observe(const struct task *task);
+
+static inline bool takes_path(const struct syscall *row)
+{
+    return row->first.path || row->second.path;
+}
+
 /* guard.c */
 void guard_start(void);
 void guard_call(const struct call *call);

@@ -6,7 +6,7 @@ import os
 from array import array
 from collections.abc import Collection, Sequence
 from enum import IntEnum
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -17,6 +17,7 @@ from sideeye.model.refusal import Reason, refuse
 
 _INT64_MAX = 2**63 - 1
 _WORDS_PER_INODE = 4
+_WORDS_PER_CALL = 10
 
 
 class Watch(IntEnum):
@@ -37,6 +38,16 @@ class State(Struct, frozen=True, kw_only=True):
     directories: Sequence[bytes] = ()
 
 
+class Observing(Protocol):
+    """Is called in the supervisor's process, and must not raise."""
+
+    def begin(self) -> None: ...
+
+    def see(self, tid: int, name: bytes, words: list[int]) -> None: ...
+
+    def end(self) -> None: ...
+
+
 class Instructions(Struct, frozen=True, kw_only=True):
     timeout_s: float
     grace_s: float
@@ -49,6 +60,9 @@ class Instructions(Struct, frozen=True, kw_only=True):
     kill_before: int | None = None
     injection: Injection | None = None
     pause_at: Collection[int] = ()
+    observer: Observing | None = None
+    keeps_environment: bool = False
+    """The command must do what it does untraced, or fail."""
 
 
 class Descriptors(Struct, frozen=True, kw_only=True):
@@ -66,6 +80,8 @@ class Supervisor:
 
     def __init__(self, instructions: Instructions, descriptors: Descriptors) -> None:
         ffi, self._lib = _extension()
+        self._observer, self.keeps_environment = (
+ instructions.observer, instructions.keeps_environment)
         state, injection = instructions.state, instructions.injection or Injection(point=0, errno=0)
         pauses = sorted(point for point in instructions.pause_at if 0 < point <= _INT64_MAX)
         # C holds pointers into these, so they must live as long as the options do.
@@ -78,6 +94,7 @@ class Supervisor:
         numbers = {
             "footprint": instructions.footprint,
             "guard": instructions.watch,
+            "observer": self._lib.sideeye_observer if self._observer else ffi.NULL,
             "deny_io_uring": "io_uring" in instructions.deny,
             "deny_aio": "aio" in instructions.deny,
             "deny_reflink": "reflink" in instructions.deny,
@@ -105,7 +122,17 @@ class Supervisor:
         _check(self._lib.sideeye_install_filter(self._options))
 
     def supervise(self, child: int, release_fd: int) -> None:
+        if observer := self._observer:
+            ffi = _extension()[0]
+
+            def sideeye_observer(tid: int, name: Any, words: Any) -> None:
+                observer.see(tid, ffi.string(name), ffi.unpack(words, _WORDS_PER_CALL))
+
+            ffi.def_extern()(sideeye_observer)
+            observer.begin()
         _check(self._lib.sideeye_supervise(self._options, child, release_fd))
+        if observer:
+            observer.end()
 
 
 def open_witness() -> int:

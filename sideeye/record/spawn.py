@@ -62,7 +62,9 @@ def fork_supervisor(supervisor: Supervisor, descriptors: Descriptors, child: Chi
 def _become_command(
     supervisor: Supervisor, child: Child, wait_fd: int, unwanted_fds: tuple[int, ...]
 ) -> NoReturn:
-    step, launch = _START_STEP, replace(child.launch, env=_environment(child.launch))
+    step, launch = _START_STEP, child.launch
+    if not supervisor.keeps_environment:
+        launch = replace(launch, env=_environment(launch))
     try:
         for fd in unwanted_fds:
             if fd >= 0:
