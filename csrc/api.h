@@ -14,7 +14,7 @@ enum sideeye_guard { GUARD_OFF, GUARD_RECORDING, GUARD_OPENS, GUARD_WRITES };
 
 struct sideeye_options {
     /* Report every path that the command names. No inodes are given then. */
-    bool footprint;
+    bool excursion;
     enum sideeye_guard guard;
     /* If not NULL, called while a thread waits in front of a call that may read the state. `words`
      * are its six arguments, then which of them, from 1, are the directory and the path of its

@@ -60,7 +60,7 @@ static void end_call(unsigned short start)
 
 static void add_verdict(const struct syscall *row, const struct sideeye_options *wanted)
 {
-    if (row->action == OPEN && !wanted->footprint) {
+    if (row->action == OPEN && !wanted->excursion) {
         load_argument(row->flags);
         answer_if(BPF_JSET, O_ACCMODE | O_CREAT | O_TRUNC | ~(uint32_t)KNOWN_OPEN_FLAGS,
                   SECCOMP_RET_TRACE);
@@ -114,7 +114,7 @@ static bool is_wanted(const struct syscall *row, const struct sideeye_options *w
         return wanted->guard <= GUARD_RECORDING;
     if (needs_writable_fd(row))
         return wanted->guard != GUARD_OPENS;
-    return action != LOOK || wanted->footprint;
+    return action != LOOK || wanted->excursion;
 }
 
 static void keep_tracees_in_sight(void)

@@ -115,7 +115,7 @@ bool inode_first_written_outside(const struct stat *status)
 
 bool on_state_device(const struct stat *status)
 {
-    return !options->footprint && status->st_dev == state_device;
+    return !options->excursion && status->st_dev == state_device;
 }
 
 /* Whether a rename could bring the file in. An overlay may give its files a device for each layer,

@@ -31,9 +31,9 @@ enum need outside_begin(struct task *task)
     /* Such an open learns nothing of the file. If a write follows, that is noted as a change. */
     bool only_writes =
         is_open(action) && (call->flags & (O_ACCMODE | O_CREAT | O_EXCL)) == (O_WRONLY | O_CREAT);
-    if (options->footprint && first->directory_fd >= 0 && !only_writes)
+    if (options->excursion && first->directory_fd >= 0 && !only_writes)
         outside_note(R_NAMED, first);
-    if (options->footprint)
+    if (options->excursion)
         outside_note(R_NAMED, &call->second);
     if (is_about_names(action))
         return RESULT;

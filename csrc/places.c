@@ -101,7 +101,7 @@ static bool expand_link(struct task *task, struct place *place, const char *rest
     ssize_t length = readlinkat(place->directory_fd, place->name, target, sizeof target);
     if (length <= 0 || (size_t)length + strlen(rest) >= 2 * PATH_MAX)
         return false;
-    if (options->footprint)
+    if (options->excursion)
         outside_note(R_NAMED, place);
     memmove(path + length, rest, strlen(rest) + 1);
     memcpy(path, target, (size_t)length);

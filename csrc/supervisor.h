@@ -62,7 +62,7 @@ static inline int64_t nanoseconds(struct timespec time)
 
 static inline bool is_recording(const struct sideeye_options *given)
 {
-    return !given->footprint && given->guard <= GUARD_RECORDING;
+    return !given->excursion && given->guard <= GUARD_RECORDING;
 }
 
 enum { BLOCK_BYTES = 4096 };

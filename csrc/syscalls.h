@@ -30,7 +30,7 @@ enum action {
     /* These are no ops. */
     MMAP, MPROTECT, MREMAP, MUNMAP, IOCTL, AIO_SETUP, AIO_SUBMIT, RING_SETUP, SET_FLAGS,
     CREDENTIALS, UNKNOWN,
-    /* Changes nothing, so only a footprint stops at it. */
+    /* Changes nothing, so only an excursion stops at it. */
     LOOK,
 };
 

@@ -14,7 +14,7 @@ def judges_read_output(order: Order, at: Workspace) -> bool:
     recording, panel = order.recording, order.panel
     output = recording.outcome.stdout
     return bool(output) and any(
-        at.footprint(recording.final, output, launch, panel.timeout_s).names_output
+        at.excursion(recording.final, output, launch, panel.timeout_s).names_output
         for launch in panel.checks
     )
 

@@ -74,7 +74,7 @@ def prepare_live_runs(
     for _ in range(_ROUNDS):
         run, added = recorder.record_again(), set[bytes]()
         for launch in order.panel.checks:
-            seen = at.footprint(run.final, run.outcome.stdout, launch, order.panel.timeout_s)
+            seen = at.excursion(run.final, run.outcome.stdout, launch, order.panel.timeout_s)
             added |= changed_among(seen.read, run.outside_changes) - known
             if has_setup and not (seen.outcome.succeeded or seen.outcome.timed_out):
                 return _unjudgeable(

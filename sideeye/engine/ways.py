@@ -171,14 +171,14 @@ def _trace_commands(order: Order, recorder: Recorder) -> Habits:
     for done, world in enumerate(worlds.values()):
         order.job.progress("tracing the check", done, len(worlds))
         for launch in panel.checks:
-            first = recorder.at.footprint(world.tree, world.output, launch, panel.timeout_s)
+            first = recorder.at.excursion(world.tree, world.output, launch, panel.timeout_s)
             habits.named |= first.named | first.changed
             habits.read |= first.read
             habits.untraceable |= first.outcome.timed_out
             habits.ports |= first.ports
             # A name that comes up twice is fixed; one from mktemp does not.
             if first.changed - habits.fixed_writes:
-                again = recorder.at.footprint(world.tree, world.output, launch, panel.timeout_s)
+                again = recorder.at.excursion(world.tree, world.output, launch, panel.timeout_s)
                 habits.fixed_writes |= first.changed & again.changed
     return habits
 

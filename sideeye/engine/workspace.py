@@ -16,7 +16,8 @@ from msgspec.structs import replace
 
 from sideeye.engine.job import Job
 from sideeye.model.caveat import Blind
-from sideeye.model.command import Footprint, Launch, Outcome
+from sideeye.model.command import Excursion, Launch, Outcome
+from sideeye.model.footprint import Observed
 from sideeye.model.guard import Aftermath, Guard, Trespass
 from sideeye.model.recording import Injection, Recording
 from sideeye.model.refusal import Reason, Refused, refuse
@@ -115,12 +116,18 @@ class Workspace(ABC):
         """Run a command on a world. Nothing that it does there reaches the next one."""
         return self._worker().judge(tree, output, launch, timeout_s=timeout_s)
 
-    def footprint(self, tree: Tree, output: bytes, launch: Launch, timeout_s: float) -> Footprint:
+    def excursion(self, tree: Tree, output: bytes, launch: Launch, timeout_s: float) -> Excursion:
         """The same, traced."""
-        return self._worker().footprint(tree, output, launch, timeout_s=timeout_s)
+        return self._worker().excursion(tree, output, launch, timeout_s=timeout_s)
+
+    def observe(
+        self, tree: Tree, output: bytes, launch: Launch, timeout_s: float
+    ) -> Observed | None:
+        """`run`, with the footprint. None if there is none, and then the run counts for nothing."""
+        return self._worker().observe(tree, output, launch, timeout_s=timeout_s)
 
     def run_guarded(
-        self, tree: Tree, launches: Sequence[Launch], timeout_s: float
+        self, tree: Tree, launches: Sequence[Launch], timeout_s: float, *, observed: bool = False
     ) -> Aftermath | Trespass:
         """Run commands in turn on a world, unless one would change a protected outside file."""
         options = self._job.options
@@ -131,6 +138,7 @@ class Workspace(ABC):
             timeout_s=timeout_s,
             limits=options.limits,
             deny=options.deny,
+            observed=observed,
         )
 
     @property

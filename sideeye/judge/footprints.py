@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from sideeye.model.content import BLOCK_SIZE, Content
 from sideeye.model.footprint import Aspect, Question
-from sideeye.model.tree import InodeId, Kind, Tree, join
+from sideeye.model.tree import InodeId, Kind, Tree
 
 Value = TypeVar("Value")
 Fact = tuple[Question, Hashable]
@@ -78,8 +78,8 @@ class Survey:
             return _entry(tree, inode), len(node.links) < 2
         if aspect is Aspect.LISTING:
             listing = sorted((name, tree[each].kind.value) for name, each in node.entries.items())
-            linked = [join(path, n) for n, each in node.entries.items() if len(tree[each].links) > 1]
-            names = sorted(_entry(tree, tree.find(each) or 0)[-1] for each in linked)
+            linked = [each for each in node.entries.values() if len(tree[each].links) > 1]
+            names = sorted(_entry(tree, each)[-1] for each in linked)
             return _digest((listing, names)), not linked
         if aspect is Aspect.BYTES:
             return self._bytes(node.content, start, end), True

@@ -46,7 +46,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
         return self.exit_code == 0 and not self.timed_out
 
 
-class Footprint(Struct, frozen=True, kw_only=True):
+class Excursion(Struct, frozen=True, kw_only=True):
     """What a traced command did outside the state. Paths are absolute and resolved."""
 
     outcome: Outcome

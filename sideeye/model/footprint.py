@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from sideeye.model.command import Outcome
+
 TO_THE_END = 1 << 63
 
 
@@ -40,6 +42,11 @@ class Footprint(Struct, frozen=True):
     """In the order in which they first came up."""
     discarded: frozenset[bytes] = frozenset()
     """Files whose bytes the run emptied out or left without a name."""
+
+
+class Observed(Struct, frozen=True):
+    outcome: Outcome
+    footprint: Footprint
 
 
 def all_but(paths: Iterable[bytes]) -> Question:

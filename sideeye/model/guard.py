@@ -7,6 +7,7 @@ from enum import IntEnum
 from msgspec import Struct
 
 from sideeye.model.command import Outcome
+from sideeye.model.footprint import Footprint
 from sideeye.model.globs import covers
 from sideeye.model.tree import Tree, lineage
 
@@ -41,6 +42,8 @@ class Aftermath(Struct, frozen=True):
     outcomes: tuple[Outcome, ...]
     """None follows one that timed out."""
     tree: Tree
+    footprint: Footprint | None = None
+    """Of the first command, if that was asked for and could be taken."""
 
 
 class Guard(Struct, frozen=True, kw_only=True):

@@ -38,7 +38,7 @@ class Recording(Struct, frozen=True, kw_only=True):
     """Absolute paths outside the state that the operation created, changed or removed."""
     not_tested: tuple[Caveat, ...] = ()
     ports: frozenset[int] = frozenset()
-    """As in a Footprint. They are not saved."""
+    """As in an Excursion. They are not saved."""
     children_created: int = 0
     threads_created: int = 0
     image_changes: int = 0

@@ -52,7 +52,7 @@ class Instructions(Struct, frozen=True, kw_only=True):
     timeout_s: float
     grace_s: float
     limits: Limits
-    footprint: bool = False
+    excursion: bool = False
     watch: Watch = Watch.OFF
     state: State = State()
     scratch: str = ""
@@ -81,7 +81,9 @@ class Supervisor:
     def __init__(self, instructions: Instructions, descriptors: Descriptors) -> None:
         ffi, self._lib = _extension()
         self._observer, self.keeps_environment = (
- instructions.observer, instructions.keeps_environment)
+            instructions.observer,
+            instructions.keeps_environment,
+        )
         state, injection = instructions.state, instructions.injection or Injection(point=0, errno=0)
         pauses = sorted(point for point in instructions.pause_at if 0 < point <= _INT64_MAX)
         # C holds pointers into these, so they must live as long as the options do.
@@ -92,7 +94,7 @@ class Supervisor:
             "scratch": ffi.new("char[]", os.fsencode(instructions.scratch)),
         }
         numbers = {
-            "footprint": instructions.footprint,
+            "excursion": instructions.excursion,
             "guard": instructions.watch,
             "observer": self._lib.sideeye_observer if self._observer else ffi.NULL,
             "deny_io_uring": "io_uring" in instructions.deny,

@@ -13,7 +13,7 @@ from sideeye.model.guard import Change, Guard, Trespass
 from sideeye.model.options import Limits
 from sideeye.model.tree import is_within
 from sideeye.native.journal import Changing, Leaving
-from sideeye.native.supervisor import Instructions, State, Watch
+from sideeye.native.supervisor import Instructions, Observing, State, Watch
 from sideeye.record.outside import OutsideWorld
 from sideeye.record.session import GRACE_S
 from sideeye.record.unrecorded import trace_unrecorded
@@ -96,6 +96,7 @@ def run_guarded(
     limits: Limits,
     deny: Collection[str] = (),
     watch_writes: bool = False,
+    observer: Observing | None = None,
 ) -> Outcome | Trespass:
     """Run a command with no recording.
 
@@ -110,6 +111,7 @@ def run_guarded(
         state=State(directories=[os.fsencode(os.path.realpath(launch.state))]),
         # What a ring does passes no filter.
         deny={*deny, "io_uring"},
+        observer=observer,
     )
     try:
         return trace_unrecorded(launch, instructions, stopping(guard))[0]

@@ -65,10 +65,11 @@ class Lookups:
         Whether the call follows the last link is not asked: a question too many does no harm.
         """
         at, status = (b"", self._root) if path.startswith(b"/") else (start, os.stat(start))
-        names, ends, links = _reversed_names(path), [], 0
+        names, links = _reversed_names(path), 0
+        ends: list[Found] = []
         while names:
             name = names.pop()
-            if at == b"/proc" and name in (b"self", b"thread-self"):
+            if status.st_dev == self._proc_device and name in (b"self", b"thread-self"):
                 name = b"%d" % tid
             below = at + b"/" + name
             if (found := self._look_up(status, name, below)) is None:
@@ -98,6 +99,10 @@ class Lookups:
         try:
             found = os.lstat(at)
         except (FileNotFoundError, NotADirectoryError):
+            found = None
+        except PermissionError:
+            if self.known(parent) or parent.st_dev == self._proc_device:
+                raise
             found = None
         if (directory := self.known(parent)) and name != b"..":
             path = join(directory.path, name)

@@ -68,8 +68,10 @@ class Observer:
             self._ask(Question(Aspect.ENTRY))
             # These are opened before the filter is in place. A function keeps the host's files.
             given = [os.fsencode(path) for path in (launch.cwd, launch.stdin) if path]
-            if callable(launch.program):
-                given += _open_files(os.getppid())
+            inherited = _open_files(os.getppid()) if callable(launch.program) else []
+            given += [path for path in inherited if path.startswith(b"/")]
+            self._others_sockets = {int(p[8:-1]) for p in inherited if p.startswith(b"socket:[")}
+            self._pipe_device = _pipe_device()
             for path in given:
                 self._lookups.follow(tid, b"/proc/%d/cwd" % tid, path)
         except Exception:
@@ -109,10 +111,10 @@ class Observer:
             return
         if len(questions) >= _QUESTIONS_MAX:
             raise _Unseen
-        if question.start and (last := next(reversed(questions)))[:2] == question[:2]:  # noqa: SIM102
-            if last.end == question.start:
-                del questions[last]
-                question = question._replace(start=last.start)
+        last = next(reversed(questions), question)
+        if question.start and (last.path, last.end) == (question.path, question.start):
+            del questions[last]
+            question = question._replace(start=last.start)
         questions[question] = None
 
     def _ask_of(self, known: Known | None, *aspects: Aspect) -> None:
@@ -160,7 +162,7 @@ class Observer:
         path, status = found
         known = self._lookups.known(status)
         is_disk = stat.S_ISBLK(status.st_mode)
-        is_others = stat.S_ISFIFO(status.st_mode) and not known and b"/proc/" not in path[:6]
+        is_others = stat.S_ISFIFO(status.st_mode) and status.st_dev != self._pipe_device
         if is_disk or is_others:
             raise _Unseen
         # On an empty file it would not show whether the open has succeeded.
@@ -204,6 +206,8 @@ class Observer:
 
     def _file(self, tid: int, fd: int) -> Known | None:
         status = _status(tid, fd)
+        if status and stat.S_ISSOCK(status.st_mode) and status.st_ino in self._others_sockets:
+            raise _Unseen
         return status and self._lookups.known(status)
 
     def _read(self, tid: int, fd: int, offset: int, length: Callable[[], int]) -> None:
@@ -281,15 +285,16 @@ class Observer:
     def _bind(self, tid: int, words: _Words) -> None:
         self._bound.add(self._socket(tid, words[1], words[2])[0])
 
-    def _reach(self, tid: int, address: int, length: int) -> None:
+    def _reach(self, tid: int, fd: int, address: int, length: int) -> None:
+        self._file(tid, fd)
         if address and length & _INT_MASK:
             name, may_listen = self._socket(tid, address, length)
             if may_listen:
                 self._reached.add(name)
 
-    def _send_messages(self, tid: int, address: int, count: int) -> None:
+    def _send_messages(self, tid: int, fd: int, address: int, count: int) -> None:
         for at in range(min(count & _INT_MASK, 1024)):
-            self._reach(tid, *struct.unpack("QI", _memory(tid, address + 64 * at, 12)))
+            self._reach(tid, fd, *struct.unpack("QI", _memory(tid, address + 64 * at, 12)))
 
 
 def _vector(tid: int, words: _Words) -> Callable[[], int]:
@@ -322,10 +327,10 @@ _BY_DESCRIPTOR: dict[bytes, Callable[[Observer, int, _Words], None]] = {
     b"ftruncate": lambda o, tid, w: o._ask_of(o._file(tid, w[0]), Aspect.SIZE),
     b"fallocate": Observer._allocate,
     b"bind": Observer._bind,
-    b"connect": lambda o, tid, w: o._reach(tid, w[1], w[2]),
-    b"sendto": lambda o, tid, w: o._reach(tid, w[4], w[5]),
-    b"sendmsg": lambda o, tid, w: o._send_messages(tid, w[1], 1),
-    b"sendmmsg": lambda o, tid, w: o._send_messages(tid, w[1], w[2]),
+    b"connect": lambda o, tid, w: o._reach(tid, w[0], w[1], w[2]),
+    b"sendto": lambda o, tid, w: o._reach(tid, w[0], w[4], w[5]),
+    b"sendmsg": lambda o, tid, w: o._send_messages(tid, w[0], w[1], 1),
+    b"sendmmsg": lambda o, tid, w: o._send_messages(tid, w[0], w[1], w[2]),
     b"seccomp": Observer._seccomp,
 }
 
@@ -379,4 +384,10 @@ def _open_files(pid: int) -> list[bytes]:
     for fd in os.listdir(directory := b"/proc/%d/fd/" % pid):
         with suppress(FileNotFoundError):
             paths.append(os.readlink(directory + fd))
-    return [path for path in paths if path.startswith(b"/")]
+    return paths
+
+
+def _pipe_device() -> int:
+    reading, writing = map(Descriptor, os.pipe())
+    with reading as fd, writing:
+        return os.fstat(fd).st_dev

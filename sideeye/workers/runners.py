@@ -12,7 +12,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from sideeye.model.command import Footprint, Function, Launch, Outcome
+from sideeye.model.command import Excursion, Function, Launch, Outcome
+from sideeye.model.footprint import Observed
 from sideeye.model.guard import Trespass
 from sideeye.model.options import Limits
 from sideeye.process.executor import Executor
@@ -26,8 +27,9 @@ from sideeye.workers.doorway import Doorway, NeedsPrivilege
 _CHECK_GRACE_S = 0.05
 _CHANGE_GRACE_S = 0.5
 
-_Request = tuple[Launch, int | None, float, Collection[bytes] | None]
-"""The launch, its function's index, the timeout, and for a footprint what may be moved in."""
+_Trace = Callable[[Launch, float, Limits], object]
+_Request = tuple[Launch, int | None, float, _Trace | None]
+"""The launch, its function's index, the timeout, and what runs it if it is to be traced."""
 
 
 class Runner:
@@ -72,10 +74,20 @@ class Runner:
         self._site.expect_unwatched()
         return self._plain.run(launch, timeout_s)
 
-    def footprint(
+    def excursion(
         self, launch: Launch, timeout_s: float, admitted: Collection[bytes]
-    ) -> Footprint | Trespass:
-        answer: Footprint | Trespass = self._plain.ask(launch, timeout_s, admitted)
+    ) -> Excursion | Trespass:
+        from sideeye.record.excursion import excursion_unless_moving
+
+        trace = partial(excursion_unless_moving, admitted=admitted)
+        answer: Excursion | Trespass = self._plain.ask(launch, timeout_s, trace)
+        return answer
+
+    def observe(self, launch: Launch, timeout_s: float) -> Observed | None:
+        from sideeye.record.observed_run import run_observed
+
+        trace = partial(run_observed, grace_s=_CHECK_GRACE_S)
+        answer: Observed | None = self._plain.ask(launch, timeout_s, trace)
         return answer
 
 
@@ -121,9 +133,7 @@ class _Starter:
         outcome: Outcome = self.ask(launch, timeout_s)
         return outcome
 
-    def ask(
-        self, launch: Launch, timeout_s: float, admitted: Collection[bytes] | None = None
-    ) -> Any:
+    def ask(self, launch: Launch, timeout_s: float, trace: _Trace | None = None) -> Any:
         helper, index = self._helper_for(launch), None
         if callable(launch.program):
             index = self._functions.index(launch.program)
@@ -135,7 +145,7 @@ class _Starter:
         try:
             if doorway is not None:
                 doorway.begin()
-            return helper.call((launch, index, timeout_s, admitted), meanwhile)
+            return helper.call((launch, index, timeout_s, trace), meanwhile)
         except BaseException as error:
             self.stop(error)
             raise
@@ -177,15 +187,13 @@ class _Starter:
         def answer(request: _Request | None) -> object:
             if request is None:
                 return None
-            launch, index, timeout_s, admitted = request
+            launch, index, timeout_s, trace = request
             if index is not None:
                 launch = replace(launch, program=self._functions[index])
             if self._private_network:
                 namespaces.enter_new_network()
-            if admitted is None:
+            if trace is None:
                 return executor.run(launch, timeout_s=timeout_s)
-            from sideeye.record.footprint import footprint_unless_moving
-
-            return footprint_unless_moving(launch, timeout_s, self._limits, admitted)
+            return trace(launch, timeout_s, self._limits)
 
         return answer

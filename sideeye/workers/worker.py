@@ -8,7 +8,8 @@ from contextlib import ExitStack, contextmanager
 
 from msgspec.structs import replace
 
-from sideeye.model.command import Footprint, Launch, Outcome
+from sideeye.model.command import Excursion, Launch, Outcome
+from sideeye.model.footprint import Observed
 from sideeye.model.guard import Aftermath, Change, Guard, Trespass
 from sideeye.model.options import Limits
 from sideeye.model.tree import Tree
@@ -44,9 +45,9 @@ class Worker:
                 self._with_output(launch), timeout_s, lambda: self._show(tree, output)
             )
 
-    def footprint(
+    def excursion(
         self, tree: Tree, output: bytes, launch: Launch, *, timeout_s: float
-    ) -> Footprint:
+    ) -> Excursion:
         """The same, traced. It is stopped before a move into the state, and begins again."""
         admitted: list[bytes] = []
         while True:
@@ -54,10 +55,18 @@ class Worker:
             for path in admitted:
                 self.site.admit(path, path)
             with self._undoing():
-                answer = self._runner.footprint(self._with_output(launch), timeout_s, admitted)
-            if isinstance(answer, Footprint):
+                answer = self._runner.excursion(self._with_output(launch), timeout_s, admitted)
+            if isinstance(answer, Excursion):
                 return answer
             admitted.append(answer.path)
+
+    def observe(
+        self, tree: Tree, output: bytes, launch: Launch, *, timeout_s: float
+    ) -> Observed | None:
+        """`judge`, with the run's footprint. If it has none, the run counts for nothing."""
+        self._show(tree, output)
+        with self._undoing():
+            return self._runner.observe(self._with_output(launch), timeout_s)
 
     def run_guarded(
         self,
@@ -68,12 +77,15 @@ class Worker:
         timeout_s: float,
         limits: Limits,
         deny: Collection[str] = (),
+        observed: bool = False,
     ) -> Aftermath | Trespass:
         """Run commands one after another on a world, in the machine's own network."""
         from sideeye.record.guard import run_guarded
+        from sideeye.record.observer import Observer
 
         self._show(tree, b"", stable_order=True)
-        outcomes = []
+        outcomes: list[Outcome] = []
+        observer = Observer(launches[0]) if observed else None
         for launch in launches:
             with self._undoing():
                 result = run_guarded(
@@ -83,6 +95,7 @@ class Worker:
                     limits=limits,
                     deny=deny,
                     watch_writes=self._watch_writes,
+                    observer=None if outcomes else observer,
                 )
             if isinstance(result, Trespass):
                 if result.change is not Change.OPEN or self._watch_writes:
@@ -90,14 +103,21 @@ class Worker:
                 # It may only want to lock the file. Finding out costs a stop at every write.
                 self._watch_writes = True
                 return self.run_guarded(
-                    tree, launches, guard, timeout_s=timeout_s, limits=limits, deny=deny
+                    tree,
+                    launches,
+                    guard,
+                    timeout_s=timeout_s,
+                    limits=limits,
+                    deny=deny,
+                    observed=observed,
                 )
             outcomes.append(result)
             if result.timed_out:
                 break
         # A store of its own, so that what was written takes space only as long as the tree lives.
         with Store(os.path.join(self.store.directory, fresh_name("aftermath-"))) as store:
-            return Aftermath(tuple(outcomes), scan(self.site.path, store, limits, like=tree))
+            left = scan(self.site.path, store, limits, like=tree)
+            return Aftermath(tuple(outcomes), left, observer.footprint() if observer else None)
 
     def cover_state(self) -> None:
         """See that `state` leads to this worker's directory and not to the user's.

@@ -1,4 +1,4 @@
-"""What commands do outside the state: changes, arrivals and footprints."""
+"""What commands do outside the state: changes, arrivals and excursions."""
 
 import os
 import signal
@@ -11,7 +11,7 @@ import pytest
 
 from sideeye.model.options import Limits
 from sideeye.model.refusal import Refused
-from sideeye.record.footprint import footprint
+from sideeye.record.excursion import excursion
 from tests.record.bench import in_child
 from tests.support.needs import need, need_program
 
@@ -106,10 +106,10 @@ def test_nothing_is_moved_in_before_it_has_been_told(bench):
 
 
 def trace_check(bench, program, **env):
-    return footprint(bench.launch(program, "check", **env), timeout_s=120, limits=Limits())
+    return excursion(bench.launch(program, "check", **env), timeout_s=120, limits=Limits())
 
 
-def test_a_footprint_holds_what_was_named_and_what_was_changed(bench):
+def test_an_excursion_holds_what_was_named_and_what_was_changed(bench):
     (bench.top / "link").symlink_to("target")
     (bench.top / "output").touch()
     found = trace_check(
@@ -124,7 +124,7 @@ def test_a_footprint_holds_what_was_named_and_what_was_changed(bench):
     assert (found.outcome.exit_code, found.outcome.stdout, found.ports) == (3, b"said\n", set())
 
 
-def test_a_footprint_holds_fixed_ports_only(bench):
+def test_an_excursion_holds_fixed_ports_only(bench):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
 

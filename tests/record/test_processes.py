@@ -13,7 +13,7 @@ from sideeye.model.op import OpKind
 from sideeye.model.options import Limits
 from sideeye.model.refusal import Reason
 from sideeye.record import refusals
-from sideeye.record.footprint import footprint
+from sideeye.record.excursion import excursion
 from tests.record.bench import Bench, in_child, is_dead, refusal_of, summary, wait_until
 
 DAEMON = "setsid sh -c 'echo $$ > pid.new; mv pid.new pid; exec sleep 600' & "
@@ -258,7 +258,7 @@ def test_yama_is_named_where_it_forbids_tracing(bench, forbid_library, monkeypat
 def test_a_python_without_the_newer_wrappers(bench, monkeypatch):
     monkeypatch.delattr(os, "memfd_create", raising=False)
     monkeypatch.delattr(signal, "pidfd_send_signal", raising=False)
-    assert footprint(bench.launch(": > made"), timeout_s=60, limits=Limits()).changed
+    assert excursion(bench.launch(": > made"), timeout_s=60, limits=Limits()).changed
 
     def interrupt(*_):
         raise KeyboardInterrupt

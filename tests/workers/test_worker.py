@@ -113,16 +113,16 @@ def test_the_workers_files_are_removed(place, with_worker):
     assert os.listdir(place.scratch) == []
 
 
-def test_a_footprint_names_what_the_check_did_outside(place, with_worker):
+def test_an_excursion_names_what_the_check_did_outside(place, with_worker):
     check = place.launch('cat state/value "$SIDEEYE_OUTPUT" | tee outside; echo >> state/value')
 
     def use(worker):
-        footprint = worker.footprint(world(7), b"!", check, timeout_s=PATIENCE_S)
-        return footprint, place.judge(worker, 7, "cat state/value").stdout
+        excursion = worker.excursion(world(7), b"!", check, timeout_s=PATIENCE_S)
+        return excursion, place.judge(worker, 7, "cat state/value").stdout
 
-    footprint, afterwards = with_worker(use)
-    assert (footprint.outcome.stdout, afterwards) == (b"7!", b"7")
-    assert footprint.changed == {bytes(place.directory / "outside")}
+    excursion, afterwards = with_worker(use)
+    assert (excursion.outcome.stdout, afterwards) == (b"7!", b"7")
+    assert excursion.changed == {bytes(place.directory / "outside")}
 
 
 def test_with_private_network_each_check_has_a_loopback_of_its_own(place, with_worker, namespaces):
@@ -138,7 +138,7 @@ def test_with_private_network_each_check_has_a_loopback_of_its_own(place, with_w
                     server.accept()[0].close()
 
         def use(worker):
-            traced = worker.footprint(world(0), b"", place.launch(serve_once), timeout_s=PATIENCE_S)
+            traced = worker.excursion(world(0), b"", place.launch(serve_once), timeout_s=PATIENCE_S)
             outcomes = [traced.outcome, *(place.judge(worker, n, serve_once) for n in range(2))]
             return [each.succeeded for each in outcomes], os.readlink("/proc/self/ns/net")
 

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from sideeye.model.command import Footprint, Launch, Outcome
+from sideeye.model.command import Excursion, Launch, Outcome
 from sideeye.model.options import Options
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.text import decoded, last_words, listed, shown
 from sideeye.model.toml_text import toml_array, toml_string
 from sideeye.process.containment import contained_run
 from sideeye.process.signals import signal_name
-from sideeye.record.footprint import footprint
+from sideeye.record.excursion import excursion
 from sideeye.tools.init.guess import Guess, guess_state
 from sideeye.tools.init.seed import Before, Seed, home_seed, write_seed
 
@@ -68,8 +68,8 @@ def init(argv: Sequence[str], config: str, state: str | None, options: Options) 
         raise _unwritable(config, error.strerror or str(error)) from None
 
 
-def _run_once(argv: Sequence[str], state: str | None, options: Options) -> Footprint:
-    # A footprint leaves out the state, which is what we are looking for; so it gets a decoy.
+def _run_once(argv: Sequence[str], state: str | None, options: Options) -> Excursion:
+    # An excursion leaves out the state, which is what we are looking for; so it gets a decoy.
     with tempfile.TemporaryDirectory(prefix="sideeye-init-") as decoy, contained_run():
         launch = Launch(
             role="operation",
@@ -78,7 +78,7 @@ def _run_once(argv: Sequence[str], state: str | None, options: Options) -> Footp
             cwd=os.getcwd(),
             env={**os.environ, **({"SIDEEYE_STATE_DIR": state} if state else {})},
         )
-        seen = footprint(launch, timeout_s=options.operation_timeout_s, limits=options.limits)
+        seen = excursion(launch, timeout_s=options.operation_timeout_s, limits=options.limits)
     if seen.outcome.timed_out:
         raise refuse(
             Reason.ENVIRONMENT,

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from sideeye.model.command import Footprint, Launch
+from sideeye.model.command import Excursion, Launch
 from sideeye.model.guard import Change, Trespass
 from sideeye.model.options import Limits
 from sideeye.native.journal import Changing
@@ -21,9 +21,9 @@ _ANYTHING = b"/"
 """Stands for the changes of a process that cannot be traced."""
 
 
-def footprint_unless_moving(
+def excursion_unless_moving(
     launch: Launch, timeout_s: float, limits: Limits, admitted: Collection[bytes]
-) -> Footprint | Trespass:
+) -> Excursion | Trespass:
     """Stops the command before it moves an older entry into the state, but for those admitted."""
 
     def stop(changing: Changing, outside: OutsideWorld) -> None:
@@ -33,22 +33,22 @@ def footprint_unless_moving(
             raise Trespassed(Trespass(path, changing.change))
 
     try:
-        return footprint(launch, timeout_s=timeout_s, limits=limits, on_change=stop)
+        return excursion(launch, timeout_s=timeout_s, limits=limits, on_change=stop)
     except Trespassed as stopped:
         return stopped.trespass
 
 
-def footprint(
+def excursion(
     launch: Launch, *, timeout_s: float, limits: Limits, on_change: OnChange | None = None
-) -> Footprint:
+) -> Excursion:
     """Devices, /proc, /sys, __pycache__, the file in SIDEEYE_OUTPUT and the state do not count."""
-    instructions = Instructions(timeout_s=timeout_s, grace_s=GRACE_S, limits=limits, footprint=True)
+    instructions = Instructions(timeout_s=timeout_s, grace_s=GRACE_S, limits=limits, excursion=True)
     if on_change is not None:
         state = State(directories=[os.fsencode(os.path.realpath(launch.state))])
         instructions = replace(instructions, watch=Watch.RECORDING, state=state)
     outcome, transcript = trace_unrecorded(launch, instructions, on_change)
     outside = transcript.outside
-    return Footprint(
+    return Excursion(
         outcome=outcome,
         named=outside.named,
         read=outside.looked_at,
