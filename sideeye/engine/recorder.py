@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import time
 
+from msgspec import Struct
+
 from sideeye.engine.job import Job
 from sideeye.engine.results import Recorded
 from sideeye.engine.workspace import RealPath, Strace, Subject
@@ -20,6 +22,17 @@ RECORDINGS_BEFORE_A_PASS = 8
 _RECORDING_BUDGET_S = 30.0
 
 
+class Habits(Struct):
+    """What the view and the check do outside the state."""
+
+    named: set[bytes] = set()
+    read: set[bytes] = set()
+    """Of those, all but the ones that they only write to."""
+    fixed_writes: set[bytes] = set()
+    ports: set[int] = set()
+    untraceable: bool = False
+
+
 class Recorder:
     def __init__(self, job: Job, subject: Subject, at: RealPath) -> None:
         self.job, self.subject, self.at = job, subject, at
@@ -28,6 +41,8 @@ class Recorder:
         """How the first recording ended, and each that ended otherwise."""
         self.fixed_outside: frozenset[bytes] = frozenset()
         """The outside paths that every recording changed, unlike those from mktemp."""
+        self.habits: Habits | None = None
+        """Learnt on the first order that needs them, for all."""
         self._orders: list[list[Step]] = []
         self._common: set[bytes] | None = None
         self._file_names: set[bytes] = set()

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from sideeye.engine.budget import spread
 from sideeye.engine.order import Order
 from sideeye.engine.outside import changed_among
-from sideeye.engine.recorder import Recorder
+from sideeye.engine.recorder import Habits, Recorder
 from sideeye.engine.results import Way
 from sideeye.model.caveat import Blind
 from sideeye.model.op import OpKind
@@ -22,17 +22,6 @@ from sideeye.record.suspects import ignores_case
 _WORLDS_WORTH_WORKERS = 24
 _CRASHED_WORLDS_TRACED = 8
 _ABSTRACT_SOCKET = -1
-
-
-class Habits(Struct):
-    """What the view and the check do outside the state."""
-
-    named: set[bytes] = set()
-    read: set[bytes] = set()
-    """Of those, all but the ones that they only write to."""
-    fixed_writes: set[bytes] = set()
-    ports: set[int] = set()
-    untraceable: bool = False
 
 
 class Facts(Struct, kw_only=True):
@@ -129,7 +118,7 @@ def learn_facts(
         facts.next_run_obstacle = _obstacle_to_next_runs(order, recorder)
     side_by_side = choose_way(facts).name in ("parallel", "cluster")
     if panel.checks and (side_by_side or facts.outside_changes):
-        facts.habits = _trace_commands(order, recorder)
+        facts.habits = recorder.habits = recorder.habits or _trace_commands(order, recorder)
         facts.habits.named = set(filterfalse(is_disposable, facts.habits.named))
     return facts
 
