@@ -67,19 +67,24 @@ class Openings:
 
     def _masked(self, path: bytes) -> bytes:
         """A name that was there before the run is less likely to be random."""
-        if not self._lasts(path):
-            return b"(temporary)"
         is_old = self._recording.initial.find(path) is not None
 
         def masked(word: re.Match[bytes]) -> bytes:
             is_chosen = is_old and _CHOSEN.fullmatch(word[0])
             return b"#" if _RANDOM.search(word[0]) and not is_chosen else word[0]
 
-        return _WORD.sub(masked, path)
+        name = _WORD.sub(masked, path)
+        return name if self._lasts(path) or name in self._lasting_names else b"(temporary)"
 
     def _together(self, paths: list[bytes]) -> bytes:
         """One more file makes it another cause, so that accepting the others cannot hide it."""
         return sha256(b"\0".join(sorted(set(map(self._masked, paths))))).digest()
+
+    @cached_property
+    def _lasting_names(self) -> set[bytes]:
+        """One of a numbered series, such as a log, is no temporary file just because it is gone."""
+        paths = {path for op in self._recording.ops for path in op.paths}
+        return {self._masked(path) for path in paths if self._lasts(path)}
 
     @cached_property
     def _points(self) -> dict[tuple[bytes, str], list[int]]:

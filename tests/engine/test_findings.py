@@ -57,6 +57,13 @@ def test_a_silent_check_has_a_finding_for_each_call_that_opens_a_window(project)
     assert [finding.paths for finding in report.findings] == [("f",), ("g",)]
 
 
+def test_numbered_files_are_one_cause_whether_or_not_they_last(project):
+    operation = "echo x > 1.log; echo x > 2.log; rm 1.log"
+    check = "grep -qx old f; for log in *.log; do test ! -e $log || test -s $log; done"
+    (finding,) = project.explore(operation, check=check, builtin=False).findings
+    assert finding.worlds == 2
+
+
 def test_a_file_that_is_empty_by_chance_is_not_blamed(project):
     keys = {"setup": "echo x > data; echo text > log", "builtin": False}
     operation = "exec 3> log; : > lock; echo more >&3; rm lock"
