@@ -35,6 +35,7 @@ KEY_FLAGS = (
     _key("--check", type=COMMAND, help="Must exit 0 in every world."),
     _key("--view", type=COMMAND, help="Must print the old or the new read-out in every world."),
     _key("--marker", metavar="TEXT", help="Output with which the operation claims success."),
+    _key("--step", metavar="TEXT", help="Output that ends each transaction. Needs --view."),
     _key("--durable", is_flag=True, help="Exiting with the expected status claims success."),
     _key(
         "--expect-status",
@@ -83,6 +84,19 @@ FAULT_FLAGS = (
         default=None,
         help="Under power loss, fsync of a file does not make its name durable.",
     ),
+    _fault(
+        "--only-paths",
+        metavar="GLOB",
+        multiple=True,
+        help="Strike only calls on this path in the state. Repeatable.",
+    ),
+    _fault(
+        "--only-calls",
+        metavar="NAME",
+        multiple=True,
+        help="Strike only such calls, as in fsync. Repeatable.",
+    ),
+    _fault("--after", metavar="TEXT", help="Strike only once the operation has printed this."),
 )
 DISPOSABLE_FLAG = _rerun(
     "--disposable",

@@ -68,6 +68,12 @@ WORLD_FLAGS = (
         help="Compute worlds from the recording (default), or really kill at each point.",
     ),
     _world("--fail-fast", is_flag=True, help="Stop at the first failing world."),
+    _world(
+        "--explain/--no-explain",
+        default=None,
+        help="Shrink each finding, and look for its source line and cure. Default: yes.",
+    ),
+    _world("--allow-noop", is_flag=True, help="Allow a PASS although nothing could be struck."),
     _world("--exhaustive", is_flag=True, help="Skip no power-loss world, however many."),
     _world("--max-worlds", type=COUNT, help="Judge a sample of this many worlds."),
     _world("--time-budget", "time_budget_s", type=TIME, help="Judge a sample for this long."),

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import TypeVar
 
 from sideeye.model.options import Options
+from sideeye.model.world import WorldId
 
 Item = TypeVar("Item")
 _FIRST_PASS = 8
@@ -37,6 +38,8 @@ class Budget:
     def __init__(self, options: Options, faults: Sequence[str], position: int, orders: int) -> None:
         self._shard = options.shard or (1, 1)
         self._faults = faults
+        self.aim: Callable[[WorldId], bool] | None = None
+        """Which worlds of the fault in hand are wanted at all. The others are not skipped ones."""
         self.worlds = options.max_worlds and len(range(position, options.max_worlds, orders))
         self._seconds_left = options.time_budget_s and options.time_budget_s / orders
 

@@ -20,6 +20,7 @@ from sideeye.engine.strace_oracle import consult_strace
 from sideeye.engine.workspace import RealPath, Subject
 from sideeye.model.define import Define
 from sideeye.model.options import Options
+from sideeye.model.refusal import Reason, refuse
 from sideeye.model.report import Report
 
 if TYPE_CHECKING:
@@ -57,6 +58,10 @@ def explore_subject(job: Job, subject: Subject, at: RealPath, results: Results) 
     def record_orders(*, settled: bool) -> None:
         while recorder.wants_more(settled=settled):
             recording, is_new = recorder.record()
+            if job.options.allow_noop and not any(op.effects for op in recording.ops):
+                # It may have acknowledged work that it never did.
+                panel.accept(recording.final, recording.outcome.stdout, at, final=True)
+                continue
             if not orders:
                 require_something_to_fail(job.plan, recording)
             if is_new and len(orders) < job.options.max_orders:
@@ -109,6 +114,7 @@ class Exploration:
         last = {sweep.fault for sweep in self.sweeps if sweep.order == self.explored}
         results.faults_stopped += (fault for fault in job.plan.faults if fault not in last)
         if explored:
+            results.warnings += explored[0].panel.remarks()
             results.output_is_read = judges_read_output(explored[0], at)
             if late := late_output_warning(explored[0], is_read=results.output_is_read):
                 results.warnings.append(late)
@@ -137,11 +143,15 @@ class Exploration:
         budget = Budget(options, faults, order.number - 1, len(self.orders))
         models = [MODELS[fault](order) for fault in faults]
         with open_judging(models, self.recorder, self._forced) as judging:
+            if judging.misleading and order.job.plan.define.step:
+                message = f"the steps' read-outs come from derived worlds, but {judging.misleading}"
+                step = "move all that the view depends on into the state, or list it in disposable"
+                raise refuse(Reason.WORLDS_UNJUDGED, message, step)
             for model in models:
                 known = {(s.fault, *c.group.key) for s in self.sweeps for c in s.confirmed}
                 sweep = examine(
                     model,
-                    lambda chosen: chosen.candidates(budget),
+                    lambda chosen: chosen.select(budget),
                     judging,
                     known=known,
                     seeks_check=not self.has_failed and model is models[0],

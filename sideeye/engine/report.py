@@ -249,6 +249,7 @@ def _with_sweeps(made: Report, job: Job, results: Results) -> Report:
         made = replace(
             made,
             coverage=coverage,
+            aimed=job.plan.aim and str(job.plan.aim),
             explored=sum(each.worlds for each in coverage) + orders,
             violations=sum(each.failing for each in coverage),
         )
@@ -305,6 +306,11 @@ def _not_tested(results: Results) -> Iterator[str]:
         return
     yield from (f"{fault}: --fail-fast stopped the run" for fault in results.faults_stopped)
     yield from unjudged_notes(_coverage(job, results.sweeps))
+    if job.plan.aim:
+        yield f"faults outside the aim, which is {job.plan.aim}"
+        for each in _coverage(job, results.sweeps) if results.shard is None else ():
+            if not (each.worlds or each.skipped):
+                yield f"{each.fault}: it can strike nothing within the aim"
     if recorded.distinct_orders > 1:
         yield (
             f"other orders of the calls: {recorded.distinct_orders} came up in "
@@ -377,6 +383,10 @@ def _warnings(job: Job, results: Results) -> Iterator[str]:
     if job.plan.define.fail_on != "heals" and not job.plan.define.rerun:
         yield "fail_on has no effect without rerun, which gives each finding its harm"
     yield from _unjudged_warnings(results)
+    if job.plan.aim and (first := recorded.first) and any(s.worlds for s in results.sweeps):
+        yield from job.plan.aim.misses(first.ops, first.outcome.stdout)
+    if job.options.allow_noop and recorded.outside_changes and not results.sweeps:
+        yield f"the operation changed {listed(sorted(recorded.outside_changes))}, outside the state"
     if recorded.leftovers:
         yield f"the operation left {listed(recorded.leftovers)} running, which was stopped"
     if recorded.output_capped:

@@ -112,7 +112,16 @@ def verdict(results: Results, options: Options) -> Verdict | Refusal:
             + (", or accept a sample with --allow-partial" if judged else ""),
         )
     if not judged and not (sweeps and options.shard):
-        return nothing_struck(dict.fromkeys(sweep.fault for sweep in sweeps))
+        aim, first = (
+            results.job and results.job.plan.aim,
+            results.recorded and results.recorded.first,
+        )
+        if aim and first and sweeps:
+            misses = "".join(f"; {miss}" for miss in aim.misses(first.ops, first.outcome.stdout))
+            message = f"no fault can strike where it is aimed, {aim}{misses}"
+            return Refusal(Reason.NOTHING_COULD_FAIL, message, "widen the aim")
+        if not (options.allow_noop and first):
+            return nothing_struck(dict.fromkeys(sweep.fault for sweep in sweeps))
     if (gap := results.recorded and results.recorded.unverified) and not options.allow_unverified:
         return Refusal(
             Reason.COMPLETENESS_NOT_VERIFIED,

@@ -34,6 +34,7 @@ from sideeye.model.report import CONTRACT_VERSION
 from sideeye.model.version import VERSION
 
 _LATER_FIELDS = ("midway", "at_once")
+_LATER_KEYS = ("terminal", "disposable", "step", "only_paths", "only_calls", "after")
 _PATH_KEYS = ("state", "cwd", "stdin")
 _COMMAND_KEYS = ("operation", "setup", "check", "view")
 
@@ -118,10 +119,9 @@ def stored_define(define: Define) -> DefineV100:
         fields["on_timeout"] = define.on_timeout
     if define.reruns:
         fields |= {"rerun": True, "recovery": define.recovery}
-    if define.terminal:
-        fields["terminal"] = True
-    if define.disposable:
-        fields["disposable"] = tuple(define.disposable)
+    for key in _LATER_KEYS:
+        if value := getattr(define, key):
+            fields[key] = value if isinstance(value, str | bool) else tuple(value)
     for key in _PATH_KEYS:
         if fields[key] is not None:
             fields[key] = str(Path(fields[key]).absolute())

@@ -76,6 +76,10 @@ class DefineV101(DefineV100, kw_only=True):
     disposable: tuple[str, ...] = ()
     recovery: StoredCommand | None = None
     on_timeout: Literal["unknown", "fail"] = "unknown"
+    step: str | None = None
+    only_paths: tuple[str, ...] = ()
+    only_calls: tuple[str, ...] = ()
+    after: str | None = None
 
 
 class StoredInjection(Injection, frozen=True, kw_only=True, forbid_unknown_fields=True):

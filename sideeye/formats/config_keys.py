@@ -52,6 +52,10 @@ class DefineSection(_Section, frozen=True, kw_only=True):
         _Text | UnsetType,
         _key("Text on stdout that claims success.", "a string, not empty", '"saved"'),
     ] = UNSET
+    step: Annotated[
+        _Text | UnsetType,
+        _key("Text on stdout that ends each transaction.", "a string, not empty", '"committed"'),
+    ] = UNSET
     expected_status: Annotated[
         _Status, _key("The operation's exit status.", "a number from 0 to 255", "1")
     ] = 0
@@ -115,6 +119,19 @@ class FaultSection(_Section, frozen=True, kw_only=True):
         Filesystem, _key("Whose promises hold.", "posix, ext4, xfs or btrfs", '"ext4"')
     ] = "posix"
     strict: Annotated[bool, _switch("fsync of a file does not make its name durable.")] = False
+    only_paths: Annotated[
+        tuple[str, ...],
+        _key(
+            "Strike only calls on these state-relative paths.", "an array of strings", '["wal/**"]'
+        ),
+    ] = ()
+    only_calls: Annotated[
+        tuple[str, ...], _key("Strike only these calls.", "an array of strings", '["fsync"]')
+    ] = ()
+    after: Annotated[
+        _Text | UnsetType,
+        _key("Strike only once this text is on stdout.", "a string, not empty", '"ready"'),
+    ] = UNSET
 
 
 class RecoverySection(_Section, frozen=True, kw_only=True):

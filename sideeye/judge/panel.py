@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 
 from msgspec import Struct
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 
 from sideeye.judge.answers import NO_ANSWERS, Answers, Runs, ending, rejection
 from sideeye.judge.commands.check import Check
+from sideeye.judge.commands.steps import Steps
 from sideeye.judge.commands.view import View
 from sideeye.judge.files.judge import Files
 from sideeye.judge.next_run.judge import ROLE as NEXT_RUN
@@ -81,12 +83,12 @@ class Panel(Struct, frozen=True):
 
     def started(self, initial: Tree, at: Runs) -> Panel:
         """Before the first recording, while all outside the state is as setup left it."""
-        return replace(self, old=self._accept(initial, b"", at, final=False))
+        return replace(self, old=self.accept(initial, b"", at, final=False))
 
     def fitted(self, recording: Recording, at: Runs, allow: Callable[[float], float]) -> Panel:
         """Straight after that recording. `allow` makes a timeout of the slowest control's time."""
         old = self.old.given
-        new = self._accept(recording.final, recording.outcome.stdout, at, final=True)
+        new = self.accept(recording.final, recording.outcome.stdout, at, final=True)
         timeout_s = allow(max((a.seconds for a in (*old.values(), *new.given.values())), default=0))
         fitted = [
             judge.fitted(recording, old.get(judge.role), new.given.get(judge.role), at, timeout_s)
@@ -144,7 +146,11 @@ class Panel(Struct, frozen=True):
         opinions = (j.shows_old_state(tree, answers.given.get(j.role)) for j in self.judges[::-1])
         return next((opinion for opinion in opinions if opinion is not None), False)
 
-    def _accept(self, tree: Tree, output: bytes, at: Runs, *, final: bool) -> Answers:
+    def remarks(self) -> list[str]:
+        """What the user should know of the controls."""
+        return [said for j in self.judges if isinstance(j, Steps) for said in j.remarks()]
+
+    def accept(self, tree: Tree, output: bytes, at: Runs, *, final: bool) -> Answers:
         given = (
             (judge.role, judge.accept(tree, output, at, self.timeout_s, final=final))
             for judge in self.judges
@@ -156,7 +162,12 @@ def declared_panel(
     plan: Plan, launch: Callable[[str], Launch], timeout_s: float, next_run: Commands | None
 ) -> Panel:
     judges: list[Judge] = [Files(plan)]
-    if "view" in plan.programs:
+    if (define := plan.define).step is not None:
+        text = os.fsencode(define.step)
+        judges.append(
+            Steps(launch("view"), text=text, durable=define.durable, terminal=define.terminal)
+        )
+    elif "view" in plan.programs:
         judges.append(View(launch("view")))
     if "check" in plan.programs:
         judges.append(Check(launch("check")))

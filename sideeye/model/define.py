@@ -28,6 +28,8 @@ class Define(Struct, frozen=True, kw_only=True):
     check: Command | None = None
     view: Command | None = None
     marker: str | None = None
+    step: str | None = None
+    """Printed after each transaction. Every world must show the view of some step."""
     expected_status: int = 0
     cwd: AnyPath | None = None
     scratch: Sequence[str] = ()
@@ -43,6 +45,10 @@ class Define(Struct, frozen=True, kw_only=True):
     filesystem: Filesystem = "posix"
     strict: bool = False
     """Under power loss, fsync of a file does not make its name durable."""
+    only_paths: Sequence[str] = ()
+    only_calls: Sequence[str] = ()
+    after: str | None = None
+    """These three are the aim: faults strike only such calls, once this text is printed."""
     rerun: bool = False
     """Judge each world by running the operation on it again."""
     invariant: Literal["rerun"] | None = None

@@ -56,6 +56,10 @@ class Options(Struct, frozen=True, kw_only=True):
     allow_unverified: bool = False
     allow_partial: bool = False
     fail_fast: bool = False
+    explain: bool = True
+    """Shrink failing worlds, and look for source lines, blamed files and the syncs that help."""
+    allow_noop: bool = False
+    """An operation that gives a fault nothing to strike passes."""
     exhaustive: bool = False
     """No budget of power-loss worlds."""
     max_worlds: int | None = None

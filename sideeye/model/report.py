@@ -130,6 +130,8 @@ class Report(Observed, frozen=True, kw_only=True):
     recordings: int | None = None
     orders_explored: int | None = None
     coverage: tuple[Coverage, ...] = ()
+    aimed: str | None = None
+    """Where faults were allowed to strike, if not everywhere."""
     way: WayName | None = None
     """How worlds were judged; `model` means that no command had to run."""
     way_reason: str | None = None

@@ -11,6 +11,7 @@ from msgspec import Struct, ValidationError, convert
 from msgspec.structs import replace
 
 from sideeye.model.accept import Accept
+from sideeye.model.aim import Aim
 from sideeye.model.command import Command, Function
 from sideeye.model.define import FAULTS, AnyPath, Define, Fault, Filesystem, Harm
 from sideeye.model.refusal import Reason, Refusal, Refused
@@ -47,6 +48,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     faults: tuple[Fault, ...]
     builtin: bool
     marker: bytes | None
+    aim: Aim | None
     scratch: tuple[bytes, ...]
     accept: tuple[Accept, ...]
     warnings: tuple[str, ...]
@@ -77,7 +79,7 @@ def resolve(define: Define, base: str = "/") -> Plan:
     _check_scalars(define)
     state = _path("state", define.state, base)
     cwd = base if define.cwd is None else _path("cwd", define.cwd, base)
-    scratch = tuple(_scratch(entry) for entry in _strings("scratch", define.scratch))
+    scratch = _inside_the_state("scratch", define.scratch)
     faults = _faults(define.fault)
     resolved = replace(
         define,
@@ -88,6 +90,8 @@ def resolve(define: Define, base: str = "/") -> Plan:
         apparatus=tuple(_apparatus(entry) for entry in _strings("apparatus", define.apparatus)),
         env=_env(define.env),
         fault=faults,
+        only_paths=_inside_the_state("only_paths", define.only_paths),
+        only_calls=_strings("only_calls", define.only_calls),
         rerun=define.reruns,
         disposable=tuple(_disposable(p, base) for p in _strings("disposable", define.disposable)),
         **commands,
@@ -102,6 +106,7 @@ def resolve(define: Define, base: str = "/") -> Plan:
         faults=faults,
         builtin=define.view is None if define.builtin is None else define.builtin,
         marker=None if define.marker is None else os.fsencode(define.marker),
+        aim=_aim(resolved),
         scratch=tuple(map(os.fsencode, scratch)),
         accept=_accept(define.accept),
         warnings=tuple(warning for warning in warnings if warning),
@@ -187,10 +192,13 @@ def _check_scalars(define: Define) -> None:
     status = define.expected_status
     if type(status) is not int or not 0 <= status <= 255:
         raise Invalid("expected_status", f"is {shown(repr(status))}", "give a number, 0 to 255")
-    if define.marker is not None:
-        size = len(os.fsencode(_text("marker", define.marker)))
-        if not 0 < size <= MARKER_BYTES_MAX:
-            raise Invalid("marker", f"has {size} bytes", f"give 1 to {MARKER_BYTES_MAX} bytes")
+    for key in ("marker", "step", "after"):
+        if (text := getattr(define, key)) is not None:
+            size = len(os.fsencode(_text(key, text)))
+            if not 0 < size <= MARKER_BYTES_MAX:
+                raise Invalid(key, f"has {size} bytes", f"give 1 to {MARKER_BYTES_MAX} bytes")
+    if define.step is not None and define.view is None:
+        raise Invalid("step", "needs a view", "declare a view: a command that prints the data")
     if define.invariant is not None:
         _one_of("invariant", define.invariant, ("rerun",))
     _one_of("filesystem", define.filesystem, get_args(Filesystem))
@@ -210,15 +218,22 @@ def _faults(fault: object) -> tuple[Fault, ...]:
     return tuple(kind for kind in FAULTS if kind in names or "all" in names)
 
 
-def _scratch(entry: str) -> str:
-    path = entry.rstrip("/")
-    if any(part in ("", ".", "..") for part in path.split("/")):
-        raise Invalid(
-            "scratch",
-            f'holds "{shown(entry)}"',
-            "give a path inside the state, relative to it, with no empty, `.` or `..` part",
-        )
-    return path
+def _inside_the_state(key: str, written: object) -> tuple[str, ...]:
+    entries = _strings(key, written)
+    for entry in entries:
+        if any(part in ("", ".", "..") for part in entry.rstrip("/").split("/")):
+            raise Invalid(
+                key,
+                f'holds "{shown(entry)}"',
+                "give a path inside the state, relative to it, with no empty, `.` or `..` part",
+            )
+    return tuple(entry.rstrip("/") for entry in entries)
+
+
+def _aim(define: Define) -> Aim | None:
+    after = None if define.after is None else os.fsencode(define.after)
+    aim = Aim(tuple(map(os.fsencode, define.only_paths)), tuple(define.only_calls), after)
+    return None if aim == Aim() else aim
 
 
 def _accept(entries: object) -> tuple[Accept, ...]:

@@ -115,6 +115,9 @@ def passed(run: Callable[[], Report]) -> Report:
         report = run()
     except Refused as refused:
         report = refused_report(refused.refusal)
+    # Hypothesis tells failures apart by their line, and so never shrinks a FAIL into a refusal.
+    if report.verdict is Verdict.FAIL:
+        pytest.fail(failure_text(report), pytrace=False)
     if report.verdict is not Verdict.PASS:
         pytest.fail(failure_text(report), pytrace=False)
     return report

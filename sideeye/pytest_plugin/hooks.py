@@ -17,7 +17,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "sideeye: a collected sideeye config or saved case.")
 
 
-@pytest.fixture
+# It keeps nothing between calls, and Hypothesis objects to a fixture that is made for each test.
+@pytest.fixture(scope="session")
 def sideeye(tmp_path_factory: pytest.TempPathFactory) -> Explorer:
     """Crash tests: `sideeye.explore(setup=..., operation=..., view=...)` fails unless it PASSes."""
     from sideeye.pytest_plugin.explorer import Explorer

@@ -49,7 +49,10 @@ def verdict_line(report: Report) -> str:
         events = " or ".join(filter(None, [", ".join(faults[:-1]), faults[-1]]))
         skipped = sum(coverage.skipped for coverage in report.coverage)
         caveat = f" (sampled: {counted(skipped, 'world')} skipped)" if skipped else ""
-        return f"nothing broke after {events}{_exceptions(report)}{caveat}"
+        aimed = f", aimed {shown(report.aimed)}" if report.aimed else ""
+        if report.recordings and not report.explored:
+            return "the operation changed nothing, so no fault could strike"
+        return f"nothing broke after {events}{aimed}{_exceptions(report)}{caveat}"
     return shown((report.message or "no verdict was reached").split("\n")[0])
 
 
@@ -118,6 +121,8 @@ def _explored(report: Report) -> Iterator[Line]:
         text += f" in {counted(report.recordings, 'recording')}"
     if (report.orders_explored or 0) > 1:
         text += f", {report.orders_explored} orders of calls"
+    if report.aimed:
+        text += f"; aimed {report.aimed}"
     if report.shard is not None:
         text += f"; shard {report.shard.index} of {report.shard.count}"
     yield line("prose", text)

@@ -26,6 +26,8 @@ def explain(confirmed: Sequence[Confirmed], at: RealPath, results: Results) -> l
         judgement = order.judge(world, at)
         return bool(judgement.violations or judgement.unjudged)
 
+    if not order.job.options.explain:
+        return [describe(each, check_accepts_all=check_accepts_all) for each in confirmed]
     findings = [describe(each, at, check_accepts_all=check_accepts_all) for each in confirmed]
     if order.job.options.recording is None:
         findings = with_source_lines(order, findings, at)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import ClassVar, Literal
 
 from msgspec import Struct
@@ -14,6 +15,8 @@ from sideeye.engine.workspace import Workspace
 from sideeye.model.case import Case
 from sideeye.model.define import Fault
 from sideeye.model.finding import Finding
+from sideeye.model.landmark import neighbours
+from sideeye.model.op import Op
 from sideeye.model.recording import Recording
 from sideeye.model.refusal import Refusal
 from sideeye.model.world import LostCall, World, WorldId
@@ -70,6 +73,32 @@ class FaultModel(ABC):
     def worlds(self, id: WorldId, at: Workspace) -> Sequence[World] | Refusal:
         """One, unless a live run leaves several; the one asked for comes first."""
 
+    def select(self, budget: Budget) -> Selection:
+        """The candidates within the aim."""
+        budget.aim = self.is_aimed if self.order.job.plan.aim else None
+        return self.candidates(budget)
+
+    def is_aimed(self, id: WorldId) -> bool:
+        if (aim := self.order.job.plan.aim) is None:
+            return True
+        return self.printed_at(id) >= self._aim_opens_at and aim.hits(self.struck(id))
+
+    def struck(self, id: WorldId) -> Iterable[Op]:
+        """The calls by which an aim knows this world: the one that is interfered with, or else
+        those on either side."""
+        last, upcoming = neighbours(self.order.recording.ops, id.point)
+        calls = [upcoming] if id.injection else [last] if id.midway else [last, upcoming]
+        return filter(None, calls)
+
+    def printed_at(self, id: WorldId) -> int:
+        """How much the recorded run had printed where the fault strikes."""
+        return self.order.recording.output_size_at(id.point - (id.midway or id.at_once))
+
+    @cached_property
+    def _aim_opens_at(self) -> int:
+        aim = self.order.job.plan.aim
+        return aim.opens_at(self.order.recording.outcome.stdout) if aim else 0
+
     def live_twin(self) -> FaultModel | None:
         """The same worlds by real runs, which confirm these and stand in when these mislead."""
         return None
@@ -113,7 +142,7 @@ class FaultModel(ABC):
 
 def sampled(name: Fault, ids: Sequence[WorldId], budget: Budget) -> Selection:
     """This shard's part of ids that are all known beforehand, as far as the budget goes."""
-    ours = budget.share(ids)
+    ours = budget.share(list(filter(budget.aim, ids)) if budget.aim else ids)
     chosen, total = budget.choose(name, ours)
     return Selection(chosen, total, lambda done: LeftOut(len(ours) - done, len(ours) > done))
 

@@ -18,6 +18,7 @@ from sideeye.model.define import Fault
 from sideeye.model.effects import Write
 from sideeye.model.finding import AddedSync, Call, Finding, PowerCut
 from sideeye.model.landmark import prefix_hash
+from sideeye.model.op import Op
 from sideeye.model.options import POWER_LOSS_WORLDS_DEFAULT
 from sideeye.model.text import decoded, shown
 from sideeye.model.world import LostCall, World, WorldId
@@ -41,7 +42,7 @@ class PowerLoss(FaultModel):
 
         def ours() -> Iterator[WorldId]:
             nonlocal offered, ended
-            for position, world in enumerate(losses.worlds(most, linear=linear)):
+            for position, world in enumerate(losses.worlds(most, linear=linear, aim=budget.aim)):
                 if budget.is_ours(position):
                     offered, self._offered = offered + 1, world
                     yield world.id
@@ -66,8 +67,23 @@ class PowerLoss(FaultModel):
         )
 
     def simplest(self, id: WorldId, fails: Fails) -> WorldId:
-        self.order.job.progress("shrinking")
-        return self._losses.shrink(id, lambda world: fails(self._with_claim(world)))
+        job, space = self.order.job, self._losses
+        if not job.options.explain:
+            return id
+        job.progress("shrinking")
+        return space.shrink(id, lambda w: self.is_aimed(w.id) and fails(self._with_claim(w)))
+
+    def struck(self, id: WorldId) -> Iterator[Op]:
+        """Also those that it loses, and the last one before them."""
+        yield from super().struck(id)
+        ops, lost = self.order.recording.ops, sorted(call.point for call in self.lost_calls(id))
+        yield from (ops[point - 1] for point in lost)
+        if (
+            lost
+            and lost[0] > 1
+            and all(p in lost or not ops[p - 1].effects for p in range(lost[0], id.point))
+        ):
+            yield ops[lost[0] - 2]
 
     def least_fault(self, id: WorldId) -> Fault:
         return self.name if self.lost_calls(id) else Crash.name

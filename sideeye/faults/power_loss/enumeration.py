@@ -26,8 +26,10 @@ _New = tuple[World, _Key]
 class Enumeration:
     """One pass over a recording's worlds. What was covered is known at every moment of it."""
 
-    def __init__(self, space: Space, claim_size: int | None) -> None:
-        self._space = space
+    def __init__(
+        self, space: Space, claim_size: int | None, aim: Callable[[WorldId], bool] | None = None
+    ) -> None:
+        self._space, self._aim = space, aim
         self._families = Families(space, claim_size)
         self._left = self._families.sizes[:]
         self._keys = WorldKeys(space.recording.initial)
@@ -87,6 +89,9 @@ class Enumeration:
             narrow: list[tuple[Place, Candidate]] = []
             repeats = []
             for candidate in sorted(batch, key=lambda each: (each.point, each.subject)):
+                if self._aim and not self._aim(self._name(candidate)):
+                    self._left[candidate.family] -= 1
+                    continue
                 survivors = space.survivors(self._name(candidate))
                 is_narrow = space.is_narrow(survivors)
                 if (digest := self._digest(survivors, is_narrow)) in built:

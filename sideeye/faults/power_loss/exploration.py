@@ -32,10 +32,14 @@ class PowerLoss:
         return self._enumeration.stream(spent, linear=linear)
 
     def worlds(
-        self, budget: int | None = POWER_LOSS_WORLDS_DEFAULT, *, linear: bool = True
+        self,
+        budget: int | None = POWER_LOSS_WORLDS_DEFAULT,
+        *,
+        linear: bool = True,
+        aim: Callable[[WorldId], bool] | None = None,
     ) -> Iterator[World]:
-        """The stream with a budget of worlds."""
-        self._enumeration = Enumeration(self._space, self._claim_size)
+        """The stream with a budget of worlds. Those outside the aim use none of it."""
+        self._enumeration = Enumeration(self._space, self._claim_size, aim)
         return self._enumeration.worlds(budget, linear=linear)
 
     @property

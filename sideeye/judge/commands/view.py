@@ -52,7 +52,15 @@ class View(Struct, frozen=True):
         def ask(tree: Tree, output: bytes) -> Answer:
             return self.observe(tree, output, at, timeout_s)
 
-        return replace(self, old=old, new=new), reject_junk(self.launch, recording, ask, (old, new))
+        assert old and new
+        rejected = reject_junk(self.launch, recording, ask, (old, new))
+        return self.expecting(recording, old, new, at, timeout_s), rejected
+
+    def expecting(
+        self, recording: Recording, old: Answer, new: Answer, at: Runs, timeout_s: float
+    ) -> View:
+        """With the read-outs that it allows in the worlds of that recording."""
+        return replace(self, old=old, new=new)
 
     def violations(self, world: World, answer: Answer | None) -> Sequence[Violation]:
         old, new = self.old, self.new
