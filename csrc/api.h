@@ -37,6 +37,9 @@ struct sideeye_options {
     bool overwrites_need_space;
     /* Ascending, ended by 0. */
     const int64_t *pause_at;
+    /* The task that makes this op, stores not counted, is held in front of it while the others run
+     * on. The first process gets SIGUSR1 then, and lets it go by sending SIGURG to itself. */
+    int64_t hold_before;
 
     const struct sideeye_inode *inodes;
     int64_t inode_count;

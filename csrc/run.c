@@ -106,6 +106,25 @@ static void leave_call(struct task *task)
     task->phase = RUNNING;
 }
 
+static bool hold_if_asked(struct task *task)
+{
+    static int64_t ops_seen;
+    if (!task->call.kind || ++ops_seen != options->hold_before || first_status >= 0)
+        return false;
+    call_release(&task->call);
+    task->phase = HELD;
+    kill(first_pid, SIGUSR1);
+    return true;
+}
+
+static void release_held(void)
+{
+    for (struct task *task = tasks; task; task = task->next) {
+        if (task->phase == HELD)
+            join_queue(task);
+    }
+}
+
 /* A call that had to queue is decoded again, as its paths may lead elsewhere by then. */
 static void admit(struct task *task)
 {
@@ -120,6 +139,8 @@ static void admit(struct task *task)
         join_queue(task);
         return;
     }
+    if (need == TURN && hold_if_asked(task))
+        return;
     bool awaits_result = need == RESULT || (need == TURN && call_begin(task));
     /* An op that was turned away because of a stop must not run unrecorded. */
     if (stop_due)
@@ -256,6 +277,8 @@ static void on_stop(struct task *task, int signal, int event)
     } else {
         if (event && event != PTRACE_EVENT_STOP)
             meet(event_tid(task));
+        if (signal == SIGURG && task->tid == first_pid)
+            release_held();
         resume(task, event ? 0 : signal);
     }
 }

@@ -137,7 +137,7 @@ static inline int64_t size_asked(const struct call *call)
     return is_open(call->row->action) && (call->flags & O_TRUNC) && call->first.exists ? 0 : -1;
 }
 
-enum phase { RUNNING, QUEUED, IN_CALL };
+enum phase { RUNNING, QUEUED, HELD, IN_CALL };
 
 struct task {
     struct task *next, *next_queued;

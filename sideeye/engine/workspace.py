@@ -62,6 +62,12 @@ class Pause(Struct, frozen=True):
     on_pause: OnPause
 
 
+class Hold(Struct, frozen=True):
+    """Keep one task in front of an op, stores not counted, until the first process lets it go."""
+
+    before: int
+
+
 class Strace(Struct, frozen=True):
     """Record with strace instead of the supervisor."""
 
@@ -71,6 +77,7 @@ class Strace(Struct, frozen=True):
 
 Strike = Kill | Injection
 """What makes a run a live one."""
+How = Strike | Hold | Pause | Strace
 
 
 class Workspace(ABC):
@@ -79,9 +86,7 @@ class Workspace(ABC):
         self.before_run: Callable[[], None] | None = None
         """Puts back what earlier runs of the operation changed outside the state."""
 
-    def record(
-        self, subject: Subject, timeout_s: float, how: Strike | Pause | Strace | None = None
-    ) -> Recording:
+    def record(self, subject: Subject, timeout_s: float, how: How | None = None) -> Recording:
         """One traced run. Its `final` is what the disk then holds, unless strace is the oracle."""
         if self.before_run:
             self.before_run()
@@ -160,9 +165,7 @@ class Workspace(ABC):
     def _keep_aside(self, paths: Sequence[bytes]) -> str | None:
         """Someone else may have written these. Returns where they outlive the next rebuild."""
 
-    def _trace(
-        self, subject: Subject, timeout_s: float, how: Strike | Pause | Strace | None
-    ) -> Recording:
+    def _trace(self, subject: Subject, timeout_s: float, how: How | None) -> Recording:
         options = self._job.options
         run = (subject.launch, self._site, subject.initial, self._store)
         if isinstance(how, Strace):
@@ -185,11 +188,12 @@ class Workspace(ABC):
             limits=options.limits,
             deny=options.deny,
             on_arrival=self._on_arrival,
-            on_change=self._on_change(injected=isinstance(how, Injection)),
+            on_change=self._on_change(injected=isinstance(how, Injection | Hold)),
             kill_before=how.before if isinstance(how, Kill) else None,
             injection=injection if isinstance(injection, Injection) else None,
             pause_at=how.points if isinstance(how, Pause) else (),
             on_pause=how.on_pause if isinstance(how, Pause) else None,
+            hold_before=how.before if isinstance(how, Hold) else None,
         )
 
 

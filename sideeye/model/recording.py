@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from msgspec import Struct
 
 from sideeye.model.caveat import Blind, Caveat
@@ -43,6 +45,8 @@ class Recording(Struct, frozen=True, kw_only=True):
     threads_created: int = 0
     image_changes: int = 0
     """Execs after the first."""
+    parents: Mapping[int, int] = {}
+    """By pid, for a run with a hold. They are not saved."""
 
     @property
     def end(self) -> int:

@@ -60,6 +60,7 @@ class Instructions(Struct, frozen=True, kw_only=True):
     kill_before: int | None = None
     injection: Injection | None = None
     pause_at: Collection[int] = ()
+    hold_before: int | None = None
     observer: Observing | None = None
     keeps_environment: bool = False
     """The command must do what it does untraced, or fail."""
@@ -105,6 +106,7 @@ class Supervisor:
             "ops_max": min(instructions.limits.ops, _INT64_MAX),
             "data_bytes_max": min(instructions.limits.recorded_bytes, _INT64_MAX),
             "kill_before": min(instructions.kill_before or 0, _INT64_MAX),
+            "hold_before": min(instructions.hold_before or 0, _INT64_MAX),
             "inject_at": min(injection.point, _INT64_MAX),
             "inject_errno": injection.errno,
             "inject_lasting": injection.lasting,

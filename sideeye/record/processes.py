@@ -18,6 +18,7 @@ class Processes:
         self._started = self._executed = 0
         self._leftovers: dict[int, str] = {}
         self.argv: dict[int, tuple[bytes, ...]] = {}
+        self.parents: dict[int, int] = {}
         self.threads_created = 0
         self.still_writing: Leftover | None = None
         self.dumped: list[Dumped] = []
@@ -44,6 +45,7 @@ class Processes:
                 self.threads_created += 1
             case Started(pid, _, parent):
                 self._started += 1
+                self.parents[pid] = parent
                 self.argv[pid] = self.argv.get(parent, self._first_argv)
             case Executed(pid, command_line):
                 self._executed += 1

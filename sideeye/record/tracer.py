@@ -14,6 +14,8 @@ from array import array
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from sideeye.linux.libc import file_clock_ns
 from sideeye.model.command import Launch, Outcome
 from sideeye.model.options import Limits
@@ -52,6 +54,7 @@ def record(
     on_change: OnChange | None = None,
     pause_at: Collection[int] = (),
     on_pause: OnPause | None = None,
+    hold_before: int | None = None,
 ) -> Recording:
     """The site has just shown `initial`. A wrong exit status or a timeout is no refusal.
 
@@ -70,6 +73,7 @@ def record(
         kill_before=kill_before,
         injection=injection,
         pause_at=() if on_pause is None else pause_at,
+        hold_before=hold_before,
     )
     site.disturbed()
     began_ns, told = file_clock_ns(), set[tuple[bytes, InodeId]]()
@@ -99,7 +103,8 @@ def record(
             raise
         data.hand_to(store)
     _require_complete(transcript, site, initial, limits)
-    return _recording(launch, initial, transcript, outcome)
+    recording = _recording(launch, initial, transcript, outcome)
+    return replace(recording, parents=transcript.processes.parents) if hold_before else recording
 
 
 def _describe_state(site: Site, initial: Tree) -> State:
