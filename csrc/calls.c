@@ -183,6 +183,18 @@ static enum need decode_by_address(struct task *task)
     return syncs && mappings_overlap(call->args[0], call->args[1]) ? RESULT : NOTHING;
 }
 
+/* A file that was linked into the state has been moved there once its outside name goes. */
+static void announce_lost_name(const struct call *call)
+{
+    enum action action = call->row->action;
+    bool replaces = action == RENAME && !(call->flags & (RENAME_EXCHANGE | RENAME_NOREPLACE));
+    const struct place *lost = replaces ? &call->second : &call->first;
+    if ((replaces || action == UNLINK) && lost->directory == NO_ID && lost->inode != NO_ID) {
+        outside_note(R_LEAVING, lost);
+        journal_await_host();
+    }
+}
+
 static enum need decode_file_call(struct task *task)
 {
     struct call *call = &task->call;
@@ -196,6 +208,7 @@ static enum need decode_file_call(struct task *task)
         return NOTHING;
     if (!only_looks(call) && refuses_other_spelling(task))
         return NOTHING;
+    announce_lost_name(call);
     if (!only_looks(call) && reaches_state(call)) {
         if (action != SET_FLAGS)
             return as_op(task);
@@ -289,6 +302,13 @@ static void end_other_call(struct task *task, int64_t result)
     case UNKNOWN:
         unknown_end(task);
         break;
+    case LINK: {
+        char first[2 * PATH_MAX], second[2 * PATH_MAX];
+        const char *from = place_path(&call->first, first), *to = place_path(&call->second, second);
+        outside_end(task, result);
+        RECORD(R_ALIASED, NAME(from), NAME(to));
+        break;
+    }
     default:
         outside_end(task, result);
     }

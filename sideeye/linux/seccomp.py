@@ -27,6 +27,8 @@ _ON_X86_64_AND_AARCH64 = {
     "renameat2": (316, 276),
     "link": (86, None),
     "linkat": (265, 37),
+    "unlink": (87, None),
+    "unlinkat": (263, 35),
     "execve": (59, 221),
     "execveat": (322, 281),
 }

@@ -288,7 +288,9 @@ class Bound(_Record, tag=32):
 
 
 class Leaving(_Record, tag=33):
-    """An outside entry is about to be renamed into the state. The supervisor waits."""
+    """An outside entry is about to be renamed into the state, or to lose its name after it was
+    linked there. The supervisor waits.
+    """
 
     path: bytes
 
@@ -324,11 +326,18 @@ class Dumped(_Record, tag=37):
     signal: Annotated[int, Meta(ge=1, le=127)]
 
 
+class Aliased(_Record, tag=38):
+    """A link with both ends outside the state. It follows the `Created` record of the new name."""
+
+    path: bytes
+    new_path: bytes
+
+
 Fact = (
     Xattr | Held | Born | Linked | Unlinked | Renamed | Exchanged | Wrote | Punched | Resized
     | Attributes | Times | Synced | SyncFailed | Reserved | Atomic
 )  # fmt: skip
-Outside = Named | Changed | Created | Removed | Moved | Bound | Leaving
+Outside = Named | Changed | Created | Removed | Moved | Bound | Leaving | Aliased
 Process = Started | Executed | Leftover | Dumped
 Record = (
     Fact | Outside | Process | Hello | Ended | Failed | Waiting | Paused | Note | Objection

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 from sideeye.model.command import Launch
 from sideeye.model.tree import InodeId, Tree, is_within, join, lineage
-from sideeye.native.journal import Bound, Created, Leaving, Moved, Named, Outside, Removed
+from sideeye.native.journal import Aliased, Bound, Created, Leaving, Moved, Named, Outside, Removed
 
 OnArrival = Callable[[bytes, Tree, InodeId], None]
 ReadOutside = Callable[[bytes], tuple[Tree, InodeId] | None]
@@ -31,6 +31,10 @@ class OutsideWorld:
         self._moved_into: set[bytes] = set()
         """Each place that something was moved to, and all above it."""
         self._linked_in: dict[bytes, tuple[Tree, InodeId]] = {}
+        self._aliases: dict[int, bytes] = {}
+        """By the index of the step that made a hard link, where its file was before the run."""
+        self._names_lost: set[bytes | None] = set()
+        """Since the first such link. A link to one of these is the file, moved."""
         self._saved: set[bytes] = set()
         self.ports: set[int] = set()
         self.read: ReadOutside | None = None
@@ -59,6 +63,15 @@ class OutsideWorld:
         if isinstance(record, Leaving):
             self._save_beforehand(record.path)
             return
+        now = len(self._history)
+        if isinstance(record, Aliased):
+            if record.path.startswith(b"/") and (origin := self._origin(record.path, now)):
+                self._aliases[now - 1] = origin
+            return
+        if self._aliases and isinstance(record, Removed):
+            self._names_lost.add(self._origin(record.path, now))
+        elif self._aliases and isinstance(record, Moved) and not record.exchanged:
+            self._names_lost.add(self._origin(record.new_path, now))
         (self._named if isinstance(record, Named) else self._changed).add(record.path)
         if isinstance(record, Moved):
             self._changed.add(record.new_path)
@@ -68,7 +81,7 @@ class OutsideWorld:
             self._add_step(record, record.path)
         # A link into the state and an unlink outside it are a move in two steps.
         if isinstance(record, Removed) and (linked := self._linked_in.pop(record.path, None)):
-            self._report(record.path, *linked, len(self._history))
+            self._report(record.path, *linked, now)
 
     def renamed_in(self, path: bytes, tree: Tree, inode: InodeId) -> None:
         """Follows the `Moved` record of that rename."""
@@ -95,7 +108,9 @@ class OutsideWorld:
     def _save_beforehand(self, path: bytes) -> None:
         when = len(self._history)
         holds_older = self._origin(path, when) is not None or path in self._moved_into
-        if self._on_arrival and self.read and holds_older and (found := self.read(path)):
+        if not (self._on_arrival and self.read and holds_older):
+            return
+        if found := self._linked_in.get(path) or self.read(path):
             self._report(path, *found, when)
 
     def _report(self, path: bytes, tree: Tree, inode: InodeId, when: int) -> None:
@@ -127,7 +142,8 @@ class OutsideWorld:
             step = self._history[index]
             if isinstance(step, Created):
                 if is_within(path, step.path):
-                    return None
+                    linked_to = self._aliases.get(index)
+                    return linked_to if linked_to in self._names_lost else None
             elif is_within(path, step.new_path):
                 path = step.path + path[len(step.new_path) :]
             elif step.exchanged and is_within(path, step.path):

@@ -1,6 +1,8 @@
 """Stop a command that is not traced in front of each rename into the state, and tell the site.
 
 A move from another mount is a copy and an unlink, but `mv` and its kind try the rename first.
+A link into the state becomes a move when the outside name goes, so the real path holds unlinks too.
+A copy, to which no link can be made, stops at the link.
 The helper that starts the commands has their calls held; its caller looks at them as it waits.
 """
 
@@ -21,6 +23,7 @@ from sideeye.state.handles import by_fd
 from sideeye.state.site.site import Site
 
 _NAMING = ("rename", "renameat", "renameat2", "link", "linkat")
+_UNLINKING = ("unlink", "unlinkat")
 _STARTING = ("execve", "execveat")
 _INT_MASK = 0xFFFFFFFF
 _AT_FDCWD = -100 & _INT_MASK
@@ -28,6 +31,8 @@ _RENAME_EXCHANGE = 2
 _PATH_BYTES_MAX = 4096
 _SCRIPT_BYTES_MAX = 1 << 16
 _ASKS_FOR_PRIVILEGE = re.compile(rb"(?m)^(?:[^#\n]*[^\w#\n.-])?(?:sudo|doas|pkexec|su)(?![\w.-])")
+
+_Identity = tuple[int, int]
 
 
 class NeedsPrivilege(Exception):
@@ -43,18 +48,21 @@ class Doorway:
         self._withholds_privilege = False
         self._suited: set[str] = set()
         self._since_ns = 0
-        self._origins: dict[tuple[int, int], bytes | None] = {}
+        self._origins: dict[_Identity, bytes | None] = {}
         """Where each renamed inode first was; None if that was in the state."""
         self._links_made: set[bytes] = set()
+        self._is_linked_in: dict[_Identity, bool] = {}
+        """For each older outside file that got another name, whether it has one in the state."""
 
     def install(self) -> None:
         """In the helper, which keeps the listener open too: a held call must never fail."""
+        calls = _NAMING if self._site.is_copy else _NAMING + _UNLINKING
         with self._ours, self._theirs, suppress(OSError):
             try:
-                kind, listener = b"free", seccomp.hold_calls(_NAMING)
+                kind, listener = b"free", seccomp.hold_calls(calls)
             except PermissionError:
                 seccomp.give_up_new_privileges()
-                kind, listener = b"bound", seccomp.hold_calls(_NAMING + _STARTING)
+                kind, listener = b"bound", seccomp.hold_calls(calls + _STARTING)
             socket.send_fds(self._theirs, [kind], [listener])
 
     def connect(self) -> None:
@@ -85,6 +93,7 @@ class Doorway:
         self._since_ns = libc.file_clock_ns()
         self._origins.clear()
         self._links_made.clear()
+        self._is_linked_in.clear()
 
     def serve(self) -> None:
         """Look at one held call. If this raises, the call is held until its process is killed."""
@@ -94,19 +103,50 @@ class Doorway:
         arrivals: list[tuple[bytes, bytes]] = []
         # With a path that cannot be read or found, the call fails by itself.
         with suppress(OSError, OverflowError):
-            paths = _paths(call)
             if call.name in _STARTING:
-                if _gains_privilege(paths[0], call.tid):
+                if _gains_privilege(_paths(call)[0], call.tid):
                     raise NeedsPrivilege
+            elif call.name in _UNLINKING:
+                arrivals += self._unlink(*_paths(call)) if self._is_linked_in else ()
             elif call.name.startswith("link"):
-                self._links_made.add(paths[1])
+                arrivals += self._link(*_paths(call))
             else:
+                source, target = _paths(call)
                 if call.name == "renameat2" and call.arguments[4] & _RENAME_EXCHANGE:
-                    arrivals += self._rename(paths[1], paths[0])
-                arrivals += self._rename(*paths)
+                    arrivals += self._rename(target, source)
+                elif self._is_linked_in and os.path.lexists(target):
+                    arrivals += self._unlink(target)
+                arrivals += self._rename(source, target)
         for origin, now_at in arrivals:
             self._site.admit(origin, now_at)
         seccomp.resume(self.listener.fd, call)
+
+    def _link(self, source: bytes, target: bytes) -> Iterator[tuple[bytes, bytes]]:
+        self._links_made.add(target)
+        if is_within(source, self._state):
+            return
+        status = os.lstat(source)
+        identity = status.st_dev, status.st_ino
+        origin = self._origins.get(identity, source)
+        if origin is not None and self._is_older(source, status):
+            comes_in = is_within(target, self._state)
+            self._is_linked_in[identity] = comes_in or self._is_linked_in.get(identity, False)
+            if comes_in and self._site.is_copy:
+                yield origin, source
+
+    def _unlink(self, path: bytes) -> Iterator[tuple[bytes, bytes]]:
+        if is_within(path, self._state) or path in self._links_made:
+            return
+        status = os.lstat(path)
+        identity = status.st_dev, status.st_ino
+        if identity not in self._is_linked_in:
+            return
+        if self._is_linked_in[identity]:
+            yield self._origins.get(identity) or path, path
+        else:
+            # Its new name is now the file, moved.
+            self._origins.setdefault(identity, path)
+            del self._is_linked_in[identity]
 
     def _rename(self, source: bytes, target: bytes) -> Iterator[tuple[bytes, bytes]]:
         """The older things that it brings in: where each first was, and where it is."""
@@ -118,7 +158,10 @@ class Doorway:
         elif not is_within(target, self._state):
             status = os.lstat(source)
             identity = status.st_dev, status.st_ino
-            self._origins.setdefault(identity, None if is_from_state else source)
+            if source in self._links_made and identity in self._is_linked_in:
+                self._links_made.add(target)
+            else:
+                self._origins.setdefault(identity, None if is_from_state else source)
 
     def _older_at(self, top: bytes) -> Iterator[tuple[bytes, bytes]]:
         """A directory that the command made may hold things that it did not."""
@@ -129,11 +172,20 @@ class Doorway:
         while pending:
             with suppress(OSError):
                 status = os.lstat(path := pending.pop())
-                origin = self._origins.get((status.st_dev, status.st_ino), path)
+                identity = status.st_dev, status.st_ino
+                origin = self._origins.get(identity, path)
                 # What has other names too was linked here, by `ln` or `cp -l`, unless it was moved.
-                is_linked = path in self._links_made or (path != top and origin == path)
+                is_linked = origin == path and (path in self._links_made or path != top)
+                if path in self._links_made and identity in self._is_linked_in:
+                    is_linked = True
                 is_directory = stat.S_ISDIR(status.st_mode)
-                if origin is None or (is_linked and status.st_nlink > 1 and not is_directory):
+                if origin is None:
+                    continue
+                if is_linked and status.st_nlink > 1 and not is_directory:
+                    if identity in self._is_linked_in:
+                        self._is_linked_in[identity] = True
+                        if self._site.is_copy:
+                            yield origin, path
                     continue
                 if self._is_older(path, status):
                     yield origin, path
@@ -152,12 +204,12 @@ def _paths(call: seccomp.HeldCall) -> list[bytes]:
     """Absolute, with symlinks resolved in all but the last name."""
     first, second, third, fourth = call.arguments[:4]
     operands = [(first, second), (third, fourth)]
-    if call.name in ("rename", "link", "execve"):
+    if call.name in ("rename", "link", "unlink", "execve"):
         operands = [(_AT_FDCWD, first), (_AT_FDCWD, second)]
     with Descriptor(os.open(f"/proc/{call.tid}/mem", os.O_RDONLY)) as memory:
         return [
             _resolved(call.tid, fd & _INT_MASK, os.pread(memory, _PATH_BYTES_MAX, address))
-            for fd, address in operands[: 1 if call.name in _STARTING else 2]
+            for fd, address in operands[: 2 if call.name in _NAMING else 1]
         ]
 
 

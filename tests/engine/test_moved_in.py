@@ -75,6 +75,44 @@ def test_what_the_operation_moved_in_keeps_its_links(project, data, unchanged, s
     assert unchanged()
 
 
+BY_LINK = {
+    "and unlink": "ln {data} x; rm {data}; mv x data",
+    "by a name beside it": "ln {data} {data}.tmp; mv {data}.tmp data; rm {data}",
+    "unlinked first": "ln {data} {data}.tmp; rm {data}; mv {data}.tmp data",
+    "renamed first": "ln {data} data; mv {data} {data}.done; rm {data}.done",
+    "and replaced": "ln {data} data; echo next > {data}.new; mv {data}.new {data}",
+}
+
+
+@pytest.mark.parametrize("role", ["setup", "operation"])
+@pytest.mark.parametrize("script", BY_LINK.values(), ids=BY_LINK)
+@pytest.mark.parametrize("data", ["place"], indirect=True)
+def test_a_file_that_came_in_by_a_link_is_returned(project, data, role, script):
+    data.with_name("twin").unlink()
+    before = as_it_is(data)
+    commands = {"setup": OLD, "operation": BY_RENAME}
+    commands[role] += f"; {script.format(data=data)}; {EDIT}"
+    assert outcome(project.explore(**commands)) == "PASS"
+    assert as_it_is(data) == before
+
+
+@pytest.mark.parametrize("data", ["place"], indirect=True)
+def test_a_check_that_links_a_file_in_only_in_a_workers_world(project, data, unchanged):
+    has_text = r"tr -d '\0' < f | grep -q ."
+    move = f"ln {data} data || cp {data} data; rm {data}"
+    check = f"{has_text} || {{ {move}; {EDIT}; {OLD}; }}; {OLD_OR_NEW}"
+    report = project.explore(BY_RENAME, check=check, scratch=["f"], fault="power-loss", jobs=2)
+    assert (outcome(report), report.way) == ("PASS", "parallel")
+    assert unchanged()
+
+
+@pytest.mark.parametrize("data", ["place"], indirect=True)
+def test_a_check_that_always_moves_a_file_in_by_a_link(project, data, unchanged):
+    check = f"ln {data} data; rm {data}; {EDIT}; {OLD_OR_NEW}"
+    assert outcome(project.explore(BY_RENAME, check=check, jobs=2)) == "PASS"
+    assert unchanged()
+
+
 @across_mounts
 def test_a_function_that_moves_a_file_in(project, data, unchanged):
     def setup(state):
