@@ -25,12 +25,15 @@ def excursion_unless_moving(
     launch: Launch, timeout_s: float, limits: Limits, admitted: Collection[bytes]
 ) -> Excursion | Trespass:
     """Stops the command before it moves an older entry into the state, but for those admitted."""
+    linked: set[bytes] = set()
 
     def stop(changing: Changing, outside: OutsideWorld) -> None:
-        path = changing.path
-        is_move = changing.change is Change.MOVE_IN and path not in admitted
-        if is_move and not outside.was_made_by_run(path):
-            raise Trespassed(Trespass(path, changing.change))
+        path, change = changing.path, changing.change
+        if change is Change.LINK:
+            linked.add(path)
+        is_move = change is Change.MOVE_IN or (change is Change.NAME and path in linked)
+        if is_move and path not in admitted and not outside.was_made_by_run(path):
+            raise Trespassed(Trespass(path, change))
 
     try:
         return excursion(launch, timeout_s=timeout_s, limits=limits, on_change=stop)

@@ -27,7 +27,8 @@ def run_observed(
     """
 
     def stop(changing: Changing, outside: OutsideWorld) -> None:
-        is_move = changing.change is Change.MOVE_IN and not outside.was_made_by_run(changing.path)
+        may_come_in = changing.change in (Change.MOVE_IN, Change.LINK)
+        is_move = may_come_in and not outside.was_made_by_run(changing.path)
         if is_move or changing.change is Change.UNSEEN:
             raise Trespassed(Trespass(changing.path, changing.change))
 
