@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sqlite3
 import struct
 from contextlib import closing
 from hashlib import sha256
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from threading import Timer
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -16,6 +15,9 @@ from sideeye.model.content import BLOCK_SIZE, EMPTY, Content
 from sideeye.model.refusal import Reason, refuse
 from sideeye.model.text import shown
 from sideeye.model.tree import Inode, Kind, Tree
+
+if TYPE_CHECKING:
+    import sqlite3
 
 SIDE_FILES = (b"-journal", b"-wal", b"-shm")
 BYTES_MAX = 256 << 20
@@ -99,6 +101,9 @@ def _standing_alone(journal: Content, tree: Tree) -> Content:
 
 
 def _read_copy(files: tuple[Content, Content, Content]) -> Reading:
+    import sqlite3
+    from tempfile import TemporaryDirectory
+
     with TemporaryDirectory(prefix="sideeye-sqlite-") as directory:
         copy = Path(directory, "db")
         for suffix, content in zip(("", "-journal", "-wal"), files, strict=True):
@@ -138,12 +143,16 @@ def _digest_of(*paths: Path) -> bytes:
 
 
 def _connect(copy: Path) -> sqlite3.Connection:
+    import sqlite3
+
     database = sqlite3.connect(copy, isolation_level=None)
     database.text_factory = bytearray  # Text need not be UTF-8, and must differ from a blob.
     return database
 
 
 def _read_recovered(copy: Path, recovered: bytes) -> Reading:
+    import sqlite3
+
     with closing(_connect(copy)) as database:
         # Not a progress handler: sqlite3 would swallow what a signal handler raises inside one.
         timer = Timer(SECONDS_MAX, database.interrupt)

@@ -10,7 +10,6 @@ import os
 import time
 from collections.abc import Collection, Container
 from contextlib import suppress
-from glob import escape, glob
 from hashlib import sha256
 
 from immutables import Map
@@ -83,6 +82,8 @@ def _hold(path: bytes, inode: InodeId, node: Inode, places: list[str]) -> None:
 
 
 def _all_held(places: list[str]) -> dict[InodeId, str]:
+    from glob import escape, glob
+
     paths = (path for place in places for path in glob(escape(place) + "[0-9]*"))
     return {int(path.rpartition("-")[2]): path for path in paths}
 
