@@ -10,6 +10,8 @@ from sideeye.model.refusal import Refused
 
 _HEADER_BYTES = 8
 _READ_BYTES = 1 << 16
+# Plain numbers: to combine the enum's members costs more than the call that takes them.
+_NO_SIGNAL, _DONT_WAIT = int(socket.MSG_NOSIGNAL), int(socket.MSG_DONTWAIT)
 
 
 class Channel:
@@ -34,7 +36,7 @@ class Channel:
 
     @property
     def has_message(self) -> bool:
-        return len(self._incoming) >= self._message_end()
+        return bool(self._incoming) and len(self._incoming) >= self._message_end()
 
     def send(self, message: object, *, block: bool = True) -> None:
         """Without `block`, what does not fit waits for `flush`."""
@@ -44,7 +46,7 @@ class Channel:
         self.flush(block=block)
 
     def flush(self, *, block: bool) -> None:
-        flags = socket.MSG_NOSIGNAL | (0 if block else socket.MSG_DONTWAIT)
+        flags = _NO_SIGNAL | (0 if block else _DONT_WAIT)
         try:
             while self._outgoing:
                 del self._outgoing[: self._socket.send(self._outgoing, flags)]
@@ -57,7 +59,7 @@ class Channel:
         """Read until there is a whole message or the other end is gone."""
         try:
             while not self.has_message and not self.hung_up:
-                data = self._socket.recv(_READ_BYTES, 0 if block else socket.MSG_DONTWAIT)
+                data = self._socket.recv(_READ_BYTES, 0 if block else _DONT_WAIT)
                 self._incoming += data
                 self.hung_up = not data
         except BlockingIOError:

@@ -63,9 +63,9 @@ class Helper:
         if self._guardian is not None:
             self._requests.send(request, block=False)
 
-    def receive(self) -> Any:
+    def receive(self, meanwhile: Meanwhile | None = None) -> Any:
         """The next reply. Raises what the request raised, or Refused if the helper has died."""
-        wait_for_any([self])
+        wait_for_any([self], meanwhile)
         if self._guardian is None or not self._requests.has_message:
             raise self._death()
         reply = self._requests.receive()
@@ -75,8 +75,7 @@ class Helper:
 
     def call(self, request: object, meanwhile: Meanwhile | None = None) -> Any:
         self.send(request)
-        wait_for_any([self], meanwhile)
-        return self.receive()
+        return self.receive(meanwhile)
 
     def interrupt(self) -> None:
         """From any thread: kill the helper, so that a `receive` under way ends."""

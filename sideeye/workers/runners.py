@@ -28,8 +28,9 @@ _CHECK_GRACE_S = 0.05
 _CHANGE_GRACE_S = 0.5
 
 _Trace = Callable[[Launch, float, Limits], object]
-_Request = tuple[Launch, int | None, float, _Trace | None]
-"""The launch, its function's index, the timeout, and what runs it if it is to be traced."""
+_Request = tuple[Launch | str, int | None, float, _Trace | None]
+"""The launch, or its role if it is that role's last one again; its function's index; the timeout;
+and what runs it if it is to be traced."""
 
 
 class Runner:
@@ -121,6 +122,7 @@ class _Starter:
         self._functions: list[Function] = []
         self._helper: Helper | None = None
         self._doorway: Doorway | None = None
+        self._sent: dict[str, Launch] = {}
 
     def can_watch(self, launch: Launch) -> bool:
         self._helper_for(launch)
@@ -138,14 +140,16 @@ class _Starter:
         if callable(launch.program):
             index = self._functions.index(launch.program)
             launch = replace(launch, program=())
-        if type(launch.env) is not dict:
-            launch = replace(launch, env=dict(launch.env))
+        is_known = self._sent.get(launch.role) == launch
+        if not is_known:
+            launch = self._sent[launch.role] = replace(launch, env=dict(launch.env))
+        request = (launch.role if is_known else launch, index, timeout_s, trace)
         doorway = self._doorway
         meanwhile = {doorway.listener.fd: doorway.serve} if doorway and doorway.listener else {}
         try:
             if doorway is not None:
                 doorway.begin()
-            return helper.call((launch, index, timeout_s, trace), meanwhile)
+            return helper.call(request, meanwhile)
         except BaseException as error:
             self.stop(error)
             raise
@@ -158,6 +162,7 @@ class _Starter:
             if self._doorway is not None:
                 self._doorway.close()
             self._helper = self._doorway = None
+            self._sent.clear()
 
     def _helper_for(self, launch: Launch) -> Helper:
         if callable(launch.program) and launch.program not in self._functions:
@@ -183,11 +188,14 @@ class _Starter:
                 namespaces.enter_new_network()
             self._doorway.install()
         executor = Executor(self._limits, grace_s=self._grace_s)
+        known: dict[str, Launch] = {}
 
         def answer(request: _Request | None) -> object:
             if request is None:
                 return None
-            launch, index, timeout_s, trace = request
+            sent, index, timeout_s, trace = request
+            launch = known[sent] if isinstance(sent, str) else sent
+            known[launch.role] = launch
             if index is not None:
                 launch = replace(launch, program=self._functions[index])
             if self._private_network:

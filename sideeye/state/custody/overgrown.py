@@ -6,7 +6,6 @@ A modest set is copied aside. Any other is moved, which takes no room and reads 
 from __future__ import annotations
 
 import os
-import shutil
 import stat
 from collections.abc import Collection
 from contextlib import suppress
@@ -115,6 +114,8 @@ def _renamed(path: str, place: str) -> str:
 
 def _copy_folded(home: str, top: str) -> Kept | None:
     """None if it would not fit. A directory that lies too deep moves to the top."""
+    import shutil
+
     # The data passes through a store, so it needs its room twice.
     room = shutil.disk_usage(home).free // 2
     with Descriptor(os.open(top, DIRECTORY_HANDLE)) as fd, Cursor(fd) as cursor:
