@@ -11,29 +11,24 @@ from sideeye.model.text import shown
 
 _SEARCHED_BYTES = 64 << 10
 _LINE_WIDTH = 400
-_COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
-_FRAME = re.compile(
-    r"""^(\s|\\t)+(at\s|File\s"|from\s\S+:\d|\.\.\.\s\d+\smore|/\S+:\d+|\d+:\s)
+# Left for `re` to compile on first use: most runs need none of them.
+_COLOUR = rb"\x1b\[[0-9;]*m"
+_FRAME = r"""(?xi)
+    ^(\s|\\t)+(at\s|File\s"|from\s\S+:\d|\.\.\.\s\d+\smore|/\S+:\d+|\d+:\s)
     | ^\s*\#\d+\s | \[0x[0-9a-f]+\]$ | \+\s?0x[0-9a-f]+\)?$ | ^[\w./*()]+\(.*0x[0-9a-f]+.*\)$
-    | ^(goroutine\s\d|created\sby\s|Traceback\s\(|(stack\s)?(back)?trace:)""",
-    re.VERBOSE | re.IGNORECASE,
-)
-_ASIDE = re.compile(
-    r"""^\W*$ | ^\W*https?://\S+$ | \b(at|see|visit|to):?\s+<?https?://\S+$
+    | ^(goroutine\s\d|created\sby\s|Traceback\s\(|(stack\s)?(back)?trace:)"""
+_ASIDE = r"""(?xi)
+    ^\W*$ | ^\W*https?://\S+$ | \b(at|see|visit|to):?\s+<?https?://\S+$
     | ^\s*(hint|help|note|usage|tip): | ^\s*(see|try|please|examine|for\smore|for\shelp)\s
-    | ^(exit\sstatus\s\d+|aborted(\s\(core\sdumped\))?|Node\.js\sv\S+)$ | ^make\S*:\s\*\*\*""",
-    re.VERBOSE | re.IGNORECASE,
-)
-_UNCAUGHT = re.compile(
+    | ^(exit\sstatus\s\d+|aborted(\s\(core\sdumped\))?|Node\.js\sv\S+)$ | ^make\S*:\s\*\*\*"""
+_UNCAUGHT = (
     r"^(panic: |fatal error: |Exception in thread |Caused by: |[\w.$:]*(Error|Exception)(: |$))"
 )
-_LABELLED = re.compile(r"^(\S+: )?(fatal|error|abort|panic)\b\S*:", re.IGNORECASE)
-_TROUBLE = re.compile(
-    r"error|fatal|fail|corrupt|invalid|missing|lost|cannot|can't|could not|unable", re.IGNORECASE
-)
-_PATH = re.compile(r"[^\s'\"]*/[^\s'\"]*")
-_WORD = re.compile(r"\w+")
-_VARYING = re.compile(
+_LABELLED = r"(?i)^(\S+: )?(fatal|error|abort|panic)\b\S*:"
+_TROUBLE = r"(?i)error|fatal|fail|corrupt|invalid|missing|lost|cannot|can't|could not|unable"
+_PATH = r"[^\s'\"]*/[^\s'\"]*"
+_WORD = r"\w+"
+_VARYING = (
     r"\d|^[a-f]{6,}$|^tmp\w{6,}$|^(Mon|Tue|Wed|Thu|Fri|Sat|Sun)$"
     r"|^(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)$"
 )
@@ -47,8 +42,8 @@ class Symptom(Struct, frozen=True):
     @property
     def key(self) -> str:
         """Without numbers, pids, times and paths."""
-        words = _WORD.findall(_PATH.sub(" ", self.line))
-        return " ".join((self.ending, *(word for word in words if not _VARYING.search(word))))
+        words = re.findall(_WORD, re.sub(_PATH, " ", self.line))
+        return " ".join((self.ending, *(word for word in words if not re.search(_VARYING, word))))
 
 
 HANGS = Symptom("hangs")
@@ -56,7 +51,7 @@ HANGS = Symptom("hangs")
 
 def telling_line(*streams: bytes) -> str:
     """Safe to show; empty if nothing was printed."""
-    text = _COLOUR.sub(b"", b"\n".join(stream[-_SEARCHED_BYTES:] for stream in streams))
+    text = re.sub(_COLOUR, b"", b"\n".join(stream[-_SEARCHED_BYTES:] for stream in streams))
     lines = [shown(line.rstrip())[:_LINE_WIDTH] for line in text.splitlines() if line.strip()]
     return (_uncaught(lines) or _last_statement(lines)).strip()
 
@@ -70,15 +65,15 @@ def _uncaught(lines: Sequence[str]) -> str | None:
         elif in_traceback:
             if not line.startswith(" "):
                 found, in_traceback = line, False
-        elif _UNCAUGHT.match(line) or re.match(r"thread .* panicked at .*:$", before):
+        elif re.match(_UNCAUGHT, line) or re.match(r"thread .* panicked at .*:$", before):
             found = line
     # A script that prints `Error: ...` and goes on has not died of it.
-    return found if found and any(map(_FRAME.search, lines)) else None
+    return found if found and any(re.search(_FRAME, line) for line in lines) else None
 
 
 def _last_statement(lines: Sequence[str]) -> str:
-    told = [line for line in lines if not (_FRAME.search(line) or _ASIDE.search(line))]
-    told = told or [line for line in lines if _TROUBLE.search(line)] or [*lines] or [""]
-    if _TROUBLE.search(told[-1]):
+    told = [line for line in lines if not (re.search(_FRAME, line) or re.search(_ASIDE, line))]
+    told = told or [line for line in lines if re.search(_TROUBLE, line)] or [*lines] or [""]
+    if re.search(_TROUBLE, told[-1]):
         return told[-1]
-    return next((line for line in reversed(told) if _LABELLED.match(line)), told[-1])
+    return next((line for line in reversed(told) if re.match(_LABELLED, line)), told[-1])

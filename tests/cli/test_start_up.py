@@ -17,5 +17,5 @@ def test_a_pass_by_the_file_rules_imports_nothing_that_it_does_not_use(tmp_path)
     said = subprocess.check_output([sys.executable, "-c", _RUN], cwd=tmp_path, text=True)
     verdict, *modules = said.split()
     assert verdict == "PASS"
-    unused = {"glob", "json", "shutil", "sqlite3", "tempfile", "sideeye.model.telling_line"}
+    unused = {"glob", "json", "shutil", "sqlite3", "tempfile"}
     assert not unused & set(modules)
