@@ -158,7 +158,7 @@ class Workspace(ABC):
         """Who is asked before a recorded run changes something outside that is older than it."""
 
     @abstractmethod
-    def _on_arrival(self, outside_path: bytes, tree: Tree, inode: InodeId) -> None:
+    def _on_arrival(self, outside_path: bytes, tree: Tree, inode: InodeId, now_at: bytes) -> None:
         """Something older than the run is about to be moved into the state."""
 
     @abstractmethod
@@ -243,8 +243,8 @@ class RealPath(Workspace):
             return partial(self._lookout.save_if_removed, usual=self.usual_changes)
         return self._lookout.note if self._job.plan.define.rerun else None
 
-    def _on_arrival(self, outside_path: bytes, tree: Tree, inode: InodeId) -> None:
-        self._custody.note_arrival(outside_path, tree, inode)
+    def _on_arrival(self, outside_path: bytes, tree: Tree, inode: InodeId, now_at: bytes) -> None:
+        self._custody.note_arrival(outside_path, tree, inode, now_at)
 
     def _keep_aside(self, paths: Sequence[bytes]) -> str:
         return self._custody.keep_aside(paths)
@@ -280,7 +280,7 @@ class Copy(Workspace):
     def _on_change(self, *, injected: bool) -> OnChange:
         return stopping(strict_guard())
 
-    def _on_arrival(self, outside_path: bytes, tree: Tree, inode: InodeId) -> None:
+    def _on_arrival(self, outside_path: bytes, tree: Tree, inode: InodeId, now_at: bytes) -> None:
         """Stops the run before the move. A world left unjudged is repeated at the real path."""
         raise moves_in(outside_path)
 

@@ -10,7 +10,8 @@ from sideeye.model.command import Launch
 from sideeye.model.tree import InodeId, Tree, is_within, join, lineage
 from sideeye.native.journal import Aliased, Bound, Created, Leaving, Moved, Named, Outside, Removed
 
-OnArrival = Callable[[bytes, Tree, InodeId], None]
+OnArrival = Callable[[bytes, Tree, InodeId, bytes], None]
+"""Where it was before the run, what it is, and where it is now."""
 ReadOutside = Callable[[bytes], tuple[Tree, InodeId] | None]
 
 _NOT_FILES = (b"/proc", b"/sys", b"/dev")
@@ -81,11 +82,11 @@ class OutsideWorld:
             self._add_step(record, record.path)
         # A link into the state and an unlink outside it are a move in two steps.
         if isinstance(record, Removed) and (linked := self._linked_in.pop(record.path, None)):
-            self._report(record.path, *linked, now)
+            self._report(record.path, *linked, now, self._in_state(*linked))
 
     def renamed_in(self, path: bytes, tree: Tree, inode: InodeId) -> None:
         """Follows the `Moved` record of that rename."""
-        self._report(path, tree, inode, len(self._history) - 1)
+        self._report(path, tree, inode, len(self._history) - 1, self._in_state(tree, inode))
 
     def linked_in(self, path: bytes, tree: Tree, inode: InodeId) -> None:
         if self._on_arrival and self._origin(path, len(self._history)) is not None:
@@ -111,24 +112,27 @@ class OutsideWorld:
         if not (self._on_arrival and self.read and holds_older):
             return
         if found := self._linked_in.get(path) or self.read(path):
-            self._report(path, *found, when)
+            self._report(path, *found, when, path)
 
-    def _report(self, path: bytes, tree: Tree, inode: InodeId, when: int) -> None:
+    def _in_state(self, tree: Tree, inode: InodeId) -> bytes:
+        return join(self.state, next(iter(tree.paths(inode)), b""))
+
+    def _report(self, path: bytes, tree: Tree, inode: InodeId, when: int, now_at: bytes) -> None:
         if self._on_arrival:
-            for origin, found in self._older_than_run(path, tree, inode, when):
+            for origin, found, at in self._older_than_run(path, tree, inode, when):
                 if origin not in self._saved:
-                    self._on_arrival(origin, tree, found)
+                    self._on_arrival(origin, tree, found, now_at + at[len(path) :])
                     self._saved.add(origin)
 
     def _older_than_run(
         self, path: bytes, tree: Tree, inode: InodeId, when: int
-    ) -> Iterator[tuple[bytes, InodeId]]:
+    ) -> Iterator[tuple[bytes, InodeId, bytes]]:
         """A directory that the run made may hold things that it did not."""
         pending, seen = [(path, inode)], set()
         while pending:
             path, inode = pending.pop()
             if (origin := self._origin(path, when)) is not None:
-                yield origin, inode
+                yield origin, inode, path
             elif inode not in seen:
                 seen.add(inode)
                 pending += [

@@ -131,9 +131,9 @@ def _describe_state(site: Site, initial: Tree) -> State:
 
 
 def _once_each(on_arrival: OnArrival, told: set[tuple[bytes, InodeId]]) -> OnArrival:
-    def tell(path: bytes, tree: Tree, inode: InodeId) -> None:
+    def tell(path: bytes, tree: Tree, inode: InodeId, now_at: bytes) -> None:
         if (path, inode) not in told:
-            on_arrival(path, tree, inode)
+            on_arrival(path, tree, inode, now_at)
             told.add((path, inode))
 
     return tell

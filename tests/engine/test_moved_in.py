@@ -96,6 +96,23 @@ def test_a_file_that_came_in_by_a_link_is_returned(project, data, role, script):
     assert as_it_is(data) == before
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "mkdir -p ../box; mv {data} ../box/x; mv ../box/x data",
+        "mkdir ../box; mv {data} ../box/x; mv ../box box; mv box/x data",
+        BY_LINK["renamed first"],
+        BY_LINK["unlinked first"],
+    ],
+    ids=["through a directory", "in a new directory", "renamed first", "unlinked first"],
+)
+@pytest.mark.parametrize("data", ["place"], indirect=True)
+def test_a_file_that_took_a_detour_keeps_its_links(project, data, unchanged, script):
+    operation = f"{script.format(data=data)}; echo more >> data; {BY_RENAME}"
+    assert outcome(project.explore(operation)) == "PASS"
+    assert unchanged()
+
+
 @pytest.mark.parametrize("data", ["place"], indirect=True)
 def test_a_check_that_links_a_file_in_only_in_a_workers_world(project, data, unchanged):
     has_text = r"tr -d '\0' < f | grep -q ."

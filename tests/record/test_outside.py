@@ -40,7 +40,7 @@ class Arrivals(list):
         (bench.top / "inbox" / "mail").write_text("precious")
         self._bench = bench
 
-    def __call__(self, path, tree, inode):
+    def __call__(self, path, tree, inode, _now_at):
         node = tree[inode]
         held = tree[node.entries[b"mail"]] if node.entries else node
         assert held.content.read() == b"precious"

@@ -12,7 +12,7 @@ from tests.state.helpers import fingerprint, held, killed_run, shell
 
 
 def move_in_and_edit(holding, top):
-    holding.note_arrival(bytes(top), *scan_entry(bytes(top), holding.store, Limits()))
+    holding.note_arrival(bytes(top), *scan_entry(bytes(top), holding.store, Limits()), bytes(top))
     holding.site.disturbed()
     shell(f"mv {top} in; find in -type f | while read f; do echo more >> $f; done", holding.state)
 

@@ -320,7 +320,7 @@ def move_in(holding, outside):
     """As an operation would, and as the recorder then reports it."""
     os.rename(outside, f"{holding.state}/arrived")
     tree = scan(holding.state, holding.store, Limits())
-    holding.note_arrival(os.fsencode(outside), tree, tree.find(b"arrived"))
+    holding.note_arrival(os.fsencode(outside), tree, tree.find(b"arrived"), bytes(outside))
     run_command(holding, "echo junk > arrived/notes")
 
 
@@ -353,7 +353,7 @@ def test_what_took_an_arrivals_place_is_kept_unless_it_is_the_same(place, state,
     with held(state) as holding:
         run_command(holding, "mv ../letter arrived")
         tree = scan(str(state), holding.store, Limits())
-        holding.note_arrival(os.fsencode(letter), tree, tree.find(b"arrived"))
+        holding.note_arrival(os.fsencode(letter), tree, tree.find(b"arrived"), bytes(letter))
         letter.write_text(occupier)
     assert letter.read_text() == "original"
     assert [path.read_text() for path in kept_files(holding).values()] == kept

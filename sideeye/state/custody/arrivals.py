@@ -58,13 +58,6 @@ def save_arrival(
         _hold(now_at + path.removeprefix(os.path.basename(outside_path)), each, alone[each], places)
 
 
-def whereabouts(state: str, outside_path: bytes, tree: Tree, inode: InodeId) -> bytes:
-    """`tree` shows the directory in which a traced run last had it: its own, or the state."""
-    tops = (os.path.dirname(outside_path), os.fsencode(state))
-    paths = (os.path.join(top, path) for top in tops for path in tree.paths(inode))
-    return next(filter(os.path.lexists, (outside_path, *paths)), outside_path)
-
-
 def _waiting_places(saved_at: str, state: str, outside: str) -> list[str]:
     """Each lacks only the inode's id."""
     directories = (os.path.dirname(path) for path in (saved_at, state, outside))

@@ -12,7 +12,7 @@ from sideeye.model.options import Limits
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.text import listed, pasteable, shown
 from sideeye.model.tree import ROOT, InodeId, Tree
-from sideeye.state.custody.arrivals import save_arrival, whereabouts
+from sideeye.state.custody.arrivals import save_arrival
 from sideeye.state.custody.aside import Kept, write_aside
 from sideeye.state.custody.directory_lock import DirectoryLock
 from sideeye.state.custody.guarded_site import GuardedSite
@@ -122,9 +122,8 @@ class Custody:
         kept = self.site.keep(list(paths))
         return kept.place if kept else write_aside(self._record.home, Tree.from_files({}))
 
-    def note_arrival(self, outside_path: bytes, tree: Tree, inode: InodeId) -> None:
+    def note_arrival(self, outside_path: bytes, tree: Tree, inode: InodeId, now_at: bytes) -> None:
         assert self._record is not None
-        now_at = whereabouts(self.state, outside_path, tree, inode)
         arrival = (self._record, self.state, outside_path, tree, inode, now_at)
         self.site.has_arrivals = True
         try:

@@ -152,7 +152,7 @@ def test_what_is_moved_in_is_recorded_and_reported_if_it_was_the_users(bench):
     arrivals = []
     recording = bench.accounted(
         shell("mv ../inbox ../moved; mv ../moved box; echo own >../tmp; mv ../tmp own"),
-        on_arrival=lambda path, tree, inode: arrivals.append((path, tree.paths(inode))),
+        on_arrival=lambda path, tree, inode, _: arrivals.append((path, tree.paths(inode))),
     )
     assert (content(recording, b"box/mail"), content(recording, b"own")) == (b"precious", b"own\n")
     assert arrivals == [(os.fsencode(bench.top / "inbox"), [b"box"])]
