@@ -206,6 +206,7 @@ class RealPath(Workspace):
         self._started: Worker | None = None
         self.found, self.work, self.scratch = custody.found, custody.work, custody.scratch
         self._lookout = Lookout(job.plan.define.disposable)
+        self._origins: set[bytes] = set()
         self.usual_changes: set[bytes] = set()
         """The outside paths that the operation changes when no fault strikes it."""
 
@@ -245,6 +246,13 @@ class RealPath(Workspace):
 
     def _on_arrival(self, outside_path: bytes, tree: Tree, inode: InodeId, now_at: bytes) -> None:
         self._custody.note_arrival(outside_path, tree, inode, now_at)
+        self._origins.add(outside_path)
+
+    def _trace(self, subject: Subject, timeout_s: float, how: How | None) -> Recording:
+        """strace stops nothing, so what earlier runs moved in is saved before it starts."""
+        for origin in sorted(self._origins) if isinstance(how, Strace) else ():
+            self._site.admit(origin, origin)
+        return super()._trace(subject, timeout_s, how)
 
     def _keep_aside(self, paths: Sequence[bytes]) -> str:
         return self._custody.keep_aside(paths)

@@ -113,6 +113,15 @@ def test_a_file_that_took_a_detour_keeps_its_links(project, data, unchanged, scr
     assert unchanged()
 
 
+@pytest.mark.parametrize("keys", [{"oracle": "strace"}, {"recorder": "strace"}], ids=str)
+@pytest.mark.parametrize("data", ["place"], indirect=True)
+def test_a_move_that_strace_cannot_follow_is_undone(project, data, unchanged, keys):
+    need_program("strace")
+    operation = f"{BY_LINK['by a name beside it'].format(data=data)}; {BY_RENAME}"
+    assert outcome(project.explore(operation, **keys)) == "PASS"
+    assert unchanged()
+
+
 @pytest.mark.parametrize("data", ["place"], indirect=True)
 def test_a_check_that_links_a_file_in_only_in_a_workers_world(project, data, unchanged):
     has_text = r"tr -d '\0' < f | grep -q ."
