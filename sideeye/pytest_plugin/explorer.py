@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import hashlib
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -115,9 +116,12 @@ def passed(run: Callable[[], Report]) -> Report:
         report = run()
     except Refused as refused:
         report = refused_report(refused.refusal)
-    # Hypothesis tells failures apart by their line, and so never shrinks a FAIL into a refusal.
+    # Hypothesis adds the shrunk example as a note, which pytest prints only with a traceback.
+    hypothesis = sys.modules.get("hypothesis")
+    is_generated = bool(hypothesis and hypothesis.currently_in_test_context())
+    # It tells failures apart by their line, and so never shrinks a FAIL into a refusal.
     if report.verdict is Verdict.FAIL:
-        pytest.fail(failure_text(report), pytrace=False)
+        pytest.fail(failure_text(report), pytrace=is_generated)
     if report.verdict is not Verdict.PASS:
-        pytest.fail(failure_text(report), pytrace=False)
+        pytest.fail(failure_text(report), pytrace=is_generated)
     return report
