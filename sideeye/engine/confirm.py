@@ -135,6 +135,8 @@ def _judged_again(world: World, first: Judgement, judging: Judging) -> _Failure 
         refusal = _drift_of_controls(judging)
         if refusal is None:
             return world, first
+    elif judging.inference.is_to_blame(world):
+        return judging.way
     elif judging.live_in_pool if world.run else judging.way.name != "serial":
         return Way("serial", f"{order.panel.name} answered differently when run alone")
     else:

@@ -71,6 +71,8 @@ def examine(
             break
         if distrust := failures.tell_new():
             return replace(sweep, distrust=distrust)
+    if judging.inference.has_misled:
+        return replace(sweep, distrust=way)
     sweep.left_out = selection.left_out(done)
     if not (order.job.plan.builtin or failures.worlds or order.panel.rerun):
         sweep.doubts += filter(None, [blindness(order.panel.name, order.panel.rejected)])
@@ -270,6 +272,7 @@ def _live_runs(
 def _tally(sweep: Sweep, judged: Judged, *, keep_passed: bool) -> None:
     judgement = judged.judgement
     sweep.worlds += 1
+    sweep.inferred += judged.inferred
     if judgement.unjudged and not judgement.violations:
         sweep.unjudged.append(judged)
     elif keep_passed and not judgement.violations:

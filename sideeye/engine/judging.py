@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import time
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 
 from sideeye.engine.causes import Judged
 from sideeye.engine.faults.model import FaultModel
+from sideeye.engine.inference import Inference, Run, answered
 from sideeye.engine.order import Order, WorldKey
 from sideeye.engine.outside import prepare_live_runs
 from sideeye.engine.recorder import Recorder
@@ -28,6 +28,7 @@ from sideeye.engine.tasks import (
     judge_live,
     remote_options,
 )
+from sideeye.engine.tracing import Reply, ask
 from sideeye.engine.ways import choose_way, learn_facts, misleading, operation_can_share
 from sideeye.engine.workspace import RealPath
 from sideeye.judge.answers import Answers, ending_with_words
@@ -58,6 +59,7 @@ class Judging(Struct, frozen=True, kw_only=True):
     """Why the view and the check can judge no live world either, if so."""
     pool: Pool[Any, Any] | None
     live_in_pool: bool
+    inference: Inference
 
     @property
     def at(self) -> RealPath:
@@ -94,36 +96,22 @@ class Judging(Struct, frozen=True, kw_only=True):
         if not order.panel.launches:
             yield from map(judged, worlds)
             return
-        waiting: deque[tuple[World, WorldKey]] = deque()
-        asked: deque[WorldKey] = deque()
+
+        def replies(runs: Iterable[Run]) -> Iterator[Reply]:
+            if self.pool is None or self.way.name == "serial":
+                return (ask(order, run.world, self.at, traced=run.traced) for run in runs)
+            asks = (Ask(model.name, run.world.id, run.traced) for run in runs)
+            return (reply for _, reply in self.pool.map(asks))
+
         slow: list[tuple[World, WorldKey]] = []
-
-        def new_worlds() -> Iterator[World]:
-            for world in worlds:
-                key = order.key(world)
-                waiting.append((world, key))
-                if key not in order.answers and key not in asked:
-                    asked.append(key)
-                    yield world
-
-        def ready() -> Iterator[Judged]:
-            while waiting and waiting[0][1] in order.answers:
-                world, key = waiting.popleft()
-                if order.answers[key].need_asking_alone:
-                    slow.append((world, key))
-                else:
-                    yield Judged(
-                        world.id, order.panel.judge(world, order.answers[key]), world.narrow
-                    )
-
-        if self.pool is None or self.way.name == "serial":
-            replies = (order.ask(world, self.at) for world in new_worlds())
-        else:
-            replies = (a for _, a in self.pool.map(Ask(model.name, w.id) for w in new_worlds()))
-        for answers in replies:
-            order.answers[asked.popleft()] = answers
-            yield from ready()
-        yield from ready()
+        for world, key, inferred in answered(order, self.inference, worlds, replies):
+            if order.answers[key].need_asking_alone:
+                slow.append((world, key))
+            else:
+                judgement = order.panel.judge(world, order.answers[key])
+                yield Judged(world.id, judgement, world.narrow, inferred=inferred)
+        if self.inference.has_misled:
+            return
         # Only now are the workers idle, so only now does a slow check get the machine to itself.
         for _, key in slow:
             order.answers.pop(key, None)
@@ -168,7 +156,12 @@ class Judging(Struct, frozen=True, kw_only=True):
 
 @contextmanager
 def open_judging(
-    models: Sequence[FaultModel], recorder: Recorder, forced: Way | None, *, one_world: bool = False
+    models: Sequence[FaultModel],
+    recorder: Recorder,
+    forced: Way | None,
+    *,
+    one_world: bool = False,
+    infers: bool = False,
 ) -> Iterator[Judging]:
     """For the faults of one order. Its workers are stopped on leaving."""
     order, at = models[0].order, recorder.at
@@ -197,6 +190,8 @@ def open_judging(
             misleading=mistrust,
             unjudgeable=unjudgeable,
             pool=pool,
+            # Where case is ignored, a lookup finds names that it does not spell.
+            inference=Inference(order, is_on=infers and not facts.ignores_case),
             live_in_pool=live_in_pool and pool is not None and _rehearses_alike(pool),
         )
 

@@ -31,6 +31,8 @@ class Order:
         self.needs_real_kills = False
         """The commands depend on more than a derived world holds."""
         self.answers: dict[WorldKey, Answers] = {}
+        self.inferred = 0
+        """How many answers it has been given with no run."""
         self._prefixes = Prefixes(recording)
         self._keys = WorldKeys(recording.initial)
         self._clock = Clock(recording.initial)

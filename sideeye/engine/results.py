@@ -79,6 +79,7 @@ class Sweep(Struct, kw_only=True):
     way: Way
     order: int = 1
     worlds: int = 0
+    inferred: int = 0
     left_out: LeftOut = LeftOut()
     failing: list[Judged] = []
     excused: list[Judged] = []

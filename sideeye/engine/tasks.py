@@ -13,6 +13,7 @@ from sideeye.engine.faults.catalogue import MODELS
 from sideeye.engine.faults.model import FaultModel
 from sideeye.engine.job import Job
 from sideeye.engine.order import Order
+from sideeye.engine.tracing import ask
 from sideeye.engine.workspace import Copy, Subject, Workspace
 from sideeye.judge.answers import Answers
 from sideeye.judge.panel import Judgement
@@ -35,6 +36,7 @@ class Ask(Struct, frozen=True):
 
     fault: Fault
     id: WorldId
+    traced: bool = False
 
 
 class RunLive(Struct, frozen=True):
@@ -86,7 +88,7 @@ class Task:
         if isinstance(item, Ask):
             worlds = self._models[item.fault].worlds(item.id, at)
             assert not isinstance(worlds, Refusal)
-            return order.ask(worlds[0], at)
+            return ask(order, worlds[0], at, traced=item.traced)
         if isinstance(item, RunLive):
             model = self._models[item.fault]
             judged = judge_live(model.live_twin() or model, item.id, at)

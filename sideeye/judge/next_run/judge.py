@@ -86,7 +86,7 @@ class Rerun:
         return _answer(once, Fate(), ()), _answer(twice, Fate(), ())
 
     def observe(self, tree: Tree, at: Runs) -> Answer:
-        damage = self._damage(tree)
+        damage = self.damage(tree)
         try:
             references = self._first_references(at)
             after = self._run(tree, self._commands.launches, at)
@@ -97,7 +97,7 @@ class Rerun:
             return _unjudged(stopped.refusal)
         return _answer(after.outcome, found, damage, every=bool(self._plan.accept))
 
-    def _damage(self, tree: Tree) -> Sequence[Violation]:
+    def damage(self, tree: Tree) -> Sequence[Violation]:
         if not self._plan.builtin:
             return ()
         return self._rules.violations(tree, claimed=False, at_claim=None, every=True)
