@@ -75,6 +75,11 @@ WORLD_FLAGS = (
     ),
     _world("--allow-noop", is_flag=True, help="Allow a PASS although nothing could be struck."),
     _world("--exhaustive", is_flag=True, help="Skip no power-loss world, however many."),
+    _world(
+        "--infer/--no-infer",
+        default=None,
+        help="Run a check once for worlds that it cannot tell apart. Default: yes.",
+    ),
     _world("--max-worlds", type=COUNT, help="Judge a sample of this many worlds."),
     _world("--time-budget", "time_budget_s", type=TIME, help="Judge a sample for this long."),
     _world("--allow-partial", is_flag=True, help="Allow a PASS although worlds were skipped."),

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from sideeye.engine.budget import Budget
 from sideeye.engine.examine import examine
 from sideeye.engine.faults.catalogue import MODELS, require_something_to_fail
+from sideeye.engine.inference import Inference
 from sideeye.engine.job import Job
 from sideeye.engine.judging import open_judging
 from sideeye.engine.order import Order, fit_order, start_panel
@@ -25,6 +26,11 @@ from sideeye.model.report import Report
 
 if TYPE_CHECKING:
     from sideeye.engine.explain.cases import Cases
+
+_MISLED = (
+    "a run of {} contradicted what had been inferred from a traced one, so all worlds were judged "
+    "again with no inference. --no-infer does that from the start"
+)
 
 
 def explore(define: Define, options: Options | None = None) -> Report:
@@ -84,6 +90,7 @@ class Exploration:
         self.recorder, self.orders = recorder, orders
         self.sweeps: list[Sweep] = []
         self._forced: Way | None = None
+        self._infers = recorder.job.options.infer
         self._results = results
         self._cases: Cases | None = None
 
@@ -98,10 +105,14 @@ class Exploration:
     def examine_new_orders(self) -> None:
         fail_fast = self.recorder.job.options.fail_fast
         while self.explored < len(self.orders) and not (fail_fast and self.has_failed):
-            self._examine(self.orders[self.explored])
+            inference = self._examine(self.orders[self.explored])
             if way := self.sweeps[-1].distrust:
+                if inference.has_misled:
+                    self._infers = False
+                    self._results.warnings.append(_MISLED.format(self.orders[0].panel.name))
+                elif not (self._forced and self._forced.name == "live"):
+                    self._forced = way
                 # What was judged the distrusted way, passes included, counts for nothing.
-                self._forced = self._forced if self._forced and self._forced.name == "live" else way
                 self.sweeps.clear()
                 for order in self.orders:
                     order.forget_answers()
@@ -138,11 +149,11 @@ class Exploration:
     def _on_failure(self, confirmed: Confirmed) -> None:
         self._saved_cases().save_early(confirmed)
 
-    def _examine(self, order: Order) -> None:
+    def _examine(self, order: Order) -> Inference:
         options, faults = order.job.options, order.job.plan.faults
         budget = Budget(options, faults, order.number - 1, len(self.orders))
         models = [MODELS[fault](order) for fault in faults]
-        with open_judging(models, self.recorder, self._forced) as judging:
+        with open_judging(models, self.recorder, self._forced, infers=self._infers) as judging:
             if judging.misleading and order.job.plan.define.step:
                 message = f"the steps' read-outs come from derived worlds, but {judging.misleading}"
                 step = "move all that the view depends on into the state, or list it in disposable"
@@ -159,4 +170,5 @@ class Exploration:
                 )
                 self.sweeps.append(sweep)
                 if sweep.distrust or (options.fail_fast and self.has_failed):
-                    return
+                    break
+        return judging.inference

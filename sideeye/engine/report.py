@@ -31,7 +31,7 @@ _OVER_THE_CAP = {
     "below_gate": f"are below the gate; the first {FINDINGS_MAX} are shown",
     "accepted": f"are accepted; the first {FINDINGS_MAX} are shown",
 }
-_COUNTS = ("worlds", "failing", "unjudged", "skipped")
+_COUNTS = ("worlds", "failing", "unjudged", "skipped", "inferred")
 _JUDGED_PATHS_MAX = 1000
 _JUDGED_PATH_BYTES_MAX = 64 << 10
 _METADATA_KINDS = (OpKind.CHMOD, OpKind.CHOWN, OpKind.XATTR, OpKind.UTIME)
@@ -129,7 +129,7 @@ def summed(parts: Sequence[Coverage]) -> tuple[Coverage, ...]:
         full = tuple(name for name in same[0].families if all(name in p.families for p in same))
         named = dict.fromkeys(name for p in same for name in (*p.families, *p.partial_families))
         partial = tuple(name for name in named if name not in full)
-        counts = {name: sum(getattr(part, name) for part in same) for name in _COUNTS}
+        counts = {name: sum(getattr(part, name) or 0 for part in same) for name in _COUNTS}
         total = replace(same[0], families=full, partial_families=partial, **counts)
         sums.append(replace(total, complete=not (total.skipped or total.unjudged)))
     return tuple(sums)
@@ -280,6 +280,7 @@ def _coverage(job: Job, sweeps: Sequence[Sweep]) -> tuple[Coverage, ...]:
             failing=len(sweep.failing),
             unjudged=len(sweep.unjudged),
             skipped=sweep.left_out.skipped,
+            inferred=sweep.inferred,
             filesystem=job.plan.define.filesystem if MODELS[sweep.fault].needs_filesystem else None,
             families=sweep.left_out.families,
             partial_families=sweep.left_out.partial_families,

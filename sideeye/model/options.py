@@ -62,6 +62,8 @@ class Options(Struct, frozen=True, kw_only=True):
     """An operation that gives a fault nothing to strike passes."""
     exhaustive: bool = False
     """No budget of power-loss worlds."""
+    infer: bool = True
+    """A world that a command cannot tell from a judged one gets that answer with no run."""
     max_worlds: int | None = None
     time_budget_s: float | None = None
     setup_timeout_s: float = 600.0

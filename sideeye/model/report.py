@@ -45,6 +45,8 @@ class Coverage(Document, frozen=True, kw_only=True):
     failing: int
     unjudged: int
     skipped: int
+    inferred: int | None = None
+    """Of `worlds`, those that were given the answers of another, with no run. Not in 2.0.0."""
     complete: bool | None = None
     """No world was skipped or left unjudged. Reports of 2.0.0 do not say."""
     filesystem: Filesystem | None = None

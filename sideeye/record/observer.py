@@ -19,6 +19,7 @@ from contextlib import suppress
 from sideeye.linux.descriptor import Descriptor
 from sideeye.model.command import Launch
 from sideeye.model.footprint import TO_THE_END, Aspect, Footprint, Question
+from sideeye.model.tree import is_within
 from sideeye.record.lookups import Found, Known, Lookups
 
 _QUESTIONS_MAX = 20_000
@@ -69,7 +70,7 @@ class Observer:
             # These are opened before the filter is in place. A function keeps the host's files.
             given = [os.fsencode(path) for path in (launch.cwd, launch.stdin) if path]
             inherited = _open_files(os.getppid()) if callable(launch.program) else []
-            given += [path for path in inherited if path.startswith(b"/")]
+            given += [path for path in inherited if is_within(path, self._state)]
             self._others_sockets = {int(p[8:-1]) for p in inherited if p.startswith(b"socket:[")}
             self._pipe_device = _pipe_device()
             for path in given:

@@ -134,7 +134,11 @@ def _explored(report: Report) -> Iterator[Line]:
 def _coverage(coverage: Coverage, verdict: Verdict) -> str:
     model = f" ({coverage.filesystem})" if coverage.filesystem else ""
     counts = [counted(coverage.worlds, "world"), f"{coverage.failing:,} failing"]
-    for count, label in ((coverage.unjudged, "unjudged"), (coverage.skipped, "skipped")):
+    for count, label in (
+        (coverage.unjudged, "unjudged"),
+        (coverage.skipped, "skipped"),
+        (coverage.inferred, "inferred"),
+    ):
         if count:
             counts.append(f"{count:,} {label}")
     text = f"{coverage.fault}{model}: {', '.join(counts)}"

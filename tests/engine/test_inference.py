@@ -10,7 +10,7 @@ from sideeye.engine import inference
 from sideeye.model.footprint import Aspect
 from sideeye.record.observer import Observer
 from sideeye.workers.pool import namespaces_unavailable
-from tests.engine.project import outcome
+from tests.engine.project import BY_RENAME, outcome
 from tests.support.cli import read_json, sideeye
 from tests.support.needs import need
 
@@ -104,7 +104,7 @@ def test_power_loss_in_workers(project):
     need(namespaces_unavailable() is None, "mount namespaces")
     operation = f"{NOISE.format(3)}; echo new > t; mv t f; echo ack; {NOISE.format(3)}"
     check = f'{IS_OLD_OR_NEW}; [ $x = new -o ! -s "$SIDEEYE_OUTPUT" ]'
-    report = alike(project, operation, check=check, faults=["power-loss"], jobs=2)
+    report = alike(project, operation, check=check, fault="power-loss", jobs=2)
     assert (outcome(report), report.way) == ("FAIL", "parallel")
 
 
@@ -148,7 +148,7 @@ def test_one_disagreement_turns_it_off(project, monkeypatch):
 
 def test_a_check_that_fails_only_when_traced_passes(project):
     check = f"{IS_OLD_OR_NEW}; grep -q 'TracerPid:.0' /proc/self/status"
-    report = explore(project, NOISE.format(8), check=check)
+    report = explore(project, f"{BY_RENAME}; {NOISE.format(8)}", check=check)
     assert (outcome(report), inferred(report)) == ("PASS", 0)
 
 
@@ -165,8 +165,8 @@ def test_a_check_that_reads_everything_is_hardly_traced(project, monkeypatch):
 
 
 def test_the_budget_counts_checks(project):
-    operation = "for n in 1 2 3 4; do echo $n > d/$n; done"
-    keys = {"check": IS_OLD_OR_NEW, "faults": ["power-loss"], "max_worlds": 16}
+    operation = f"{BY_RENAME}; sync f .; for n in 1 2 3 4; do echo $n > d/$n; done"
+    keys = {"check": IS_OLD_OR_NEW, "fault": "power-loss", "max_worlds": 16}
     (with_it,) = explore(project, operation, **keys).coverage
     (without,) = explore(project, operation, infer=False, **keys).coverage
     assert (with_it.skipped, without.worlds) == (0, 16)
@@ -177,7 +177,7 @@ def test_the_flag(tmp_path):
     (tmp_path / "state").mkdir()
     (tmp_path / "state/f").write_text("old\n")
     flags = ["--state", "state", "--check", "grep -q old state/f", "--json", "report.json", "-j1"]
-    operation = ["--", "sh", "-c", f"cd state; {NOISE.format(30)}"]
+    operation = ["--", "sh", "-c", f"cd state; echo old > t; mv t f; {NOISE.format(30)}"]
     for more, is_inferred in ([], True), (["--no-infer"], False):
         done = sideeye("explore", "--no-builtin", *flags, *more, *operation, cwd=tmp_path)
         (coverage,) = read_json(tmp_path / "report.json")["coverage"]

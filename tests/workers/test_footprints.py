@@ -104,7 +104,7 @@ CASES = {
     "seek": (opened(RO, lambda fd: os.lseek(fd, 0, os.SEEK_END)), f"{F} size"),
     "map": (opened(RO, mapped), f"{F} head tail size time"),
     "sendfile": (opened(RO, lambda fd: os.sendfile(1, fd, 0, 99)), f"{F} head tail size"),
-    "child": ("(sh -c 'cat d/e' &) | cat", "e"),
+    "child": ("(cat d/e &) | cat", "e"),
     "symlink": ("read -r x < l; echo $x", f"{F} head tail size target"),
     "dirfd": (by_its_directory, "g linked"),
     "proc": ("cd d; cat /proc/self/cwd/e", "e"),

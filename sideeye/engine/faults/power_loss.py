@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from sideeye.faults.power_loss.exploration import PowerLoss as Losses
 
 _CALLS_LISTED_MAX = 50
+_WORLDS_PER_CHECK_MAX = 50
+"""Even an inferred world has to be built."""
 
 
 class PowerLoss(FaultModel):
@@ -38,11 +40,22 @@ class PowerLoss(FaultModel):
 
     def candidates(self, budget: Budget) -> Selection:
         losses, (most, linear) = self._losses, self._limits(budget.worlds)
+        order, inferred_before = self.order, self.order.inferred
         offered, ended = 0, False
+
+        def spent() -> bool:
+            assert most is not None
+            checks = offered - (order.inferred - inferred_before)
+            return checks >= most or offered >= most * _WORLDS_PER_CHECK_MAX
 
         def ours() -> Iterator[WorldId]:
             nonlocal offered, ended
-            for position, world in enumerate(losses.worlds(most, linear=linear, aim=budget.aim)):
+            # Shards share out one stream, so where it ends cannot hang on what each one infers.
+            if most is None or order.job.options.shard:
+                worlds = losses.worlds(most, linear=linear, aim=budget.aim)
+            else:
+                worlds = losses.stream(spent, linear=linear, aim=budget.aim)
+            for position, world in enumerate(worlds):
                 if budget.is_ours(position):
                     offered, self._offered = offered + 1, world
                     yield world.id

@@ -25,10 +25,16 @@ class PowerLoss:
         self._claim_size = claim_size
         self._enumeration: Enumeration | None = None
 
-    def stream(self, spent: Callable[[], bool] | None, *, linear: bool = True) -> Iterator[World]:
+    def stream(
+        self,
+        spent: Callable[[], bool] | None,
+        *,
+        linear: bool = True,
+        aim: Callable[[WorldId], bool] | None = None,
+    ) -> Iterator[World]:
         """The most promising worlds first. Once `spent` says so, only the linear ones follow, or
         none without `linear`. With no `spent`, nothing is skipped."""
-        self._enumeration = Enumeration(self._space, self._claim_size)
+        self._enumeration = Enumeration(self._space, self._claim_size, aim)
         return self._enumeration.stream(spent, linear=linear)
 
     def worlds(
