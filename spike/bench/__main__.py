@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from spike.bench import commands, growth
+from spike.bench import commands, growth, inference
 from spike.bench.measure import Bench, Figure
 
 
@@ -32,9 +32,13 @@ BENCHMARKS = {
         growth.replacements,
         growth.names,
         growth.creations,
+        inference.uninferred,
+        inference.leveldb,
+        inference.postgres,
         recording,
     )
 }
+ONLY_BY_NAME = ("leveldb", "postgres")
 
 
 def main() -> None:
@@ -44,7 +48,7 @@ def main() -> None:
     if unknown := set(names) - set(BENCHMARKS):
         parser.error(f"no benchmark is called {', '.join(unknown)}")
     for name, benchmark in BENCHMARKS.items():
-        if name in names or not names:
+        if name in names or not (names or name in ONLY_BY_NAME):
             with tempfile.TemporaryDirectory(prefix="sideeye-bench-") as directory:
                 for figure in benchmark(Bench(Path(directory))):
                     print(figure, flush=True)

@@ -14,7 +14,7 @@ from tests.engine.project import BY_RENAME, outcome
 from tests.support.cli import read_json, sideeye
 from tests.support.needs import need
 
-SETUP = "echo old > f; echo old > g; mkdir d; : > log"
+SETUP = "echo old > f; echo old > g; mkdir d; : > log; echo > sentinel"
 NOISE = "for n in $(seq {}); do echo $n >> log; done"
 IS_OLD_OR_NEW = "read -r x < f; [ $x = old -o $x = new ]"
 
@@ -68,7 +68,9 @@ def only_stats(state):
 
 
 def only_lists(state):
-    return sorted(os.listdir(state) + os.listdir(state / "d")) == ["d", "f", "g", "log"]
+    """But for `sentinel`, which never changes and lets it reject junk."""
+    names = sorted(os.listdir(state) + os.listdir(state / "d"))
+    return names == ["d", "f", "g", "log", "sentinel"] and not (state / "sentinel").read_bytes()[1:]
 
 
 def maps(state):
