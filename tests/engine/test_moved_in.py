@@ -109,7 +109,8 @@ def test_a_file_that_came_in_by_a_link_is_returned(project, data, role, script):
 @pytest.mark.parametrize("data", ["place"], indirect=True)
 def test_a_file_that_took_a_detour_keeps_its_links(project, data, unchanged, script):
     operation = f"{script.format(data=data)}; echo more >> data; {BY_RENAME}"
-    assert outcome(project.explore(operation)) == "PASS"
+    report = project.explore(operation)
+    assert (outcome(report), report.warnings) == ("PASS", ())
     assert unchanged()
 
 

@@ -89,7 +89,10 @@ class GuardedSite(Site):
             self._fall_quiet(found)
 
     def show(self, tree: Tree, *, stable_order: bool = False, atimes: bool = False) -> None:
-        if self.has_arrivals or self._has_admitted or (atimes and self._staying):
+        returning = self.has_arrivals or self._has_admitted or (atimes and bool(self._staying))
+        if returning:
+            # The return stamps, and may rewrite, an inode that has names both here and outside.
+            self._keep_outsiders_changes(always=atimes)
             arrivals = set(self._record.files(ARRIVAL_PREFIX)) - (
                 set() if atimes else self._staying
             )
@@ -98,7 +101,7 @@ class GuardedSite(Site):
         if self.has_arrivals:
             self._safe_inodes.update(status.st_ino for _, status in self._entries())
             self.has_arrivals = False
-        self._keep_outsiders_changes(always=atimes)
+        self._keep_outsiders_changes(always=atimes, shared_too=not returning)
         self._quiet = self._before_command = None
         super().show(tree, stable_order=stable_order, atimes=atimes)
         self._kept_since_show.clear()
@@ -177,7 +180,7 @@ class GuardedSite(Site):
     def _fall_quiet(self, tree: Tree) -> None:
         self._quiet, self._before_command = (time.time_ns(), tree), None
 
-    def _keep_outsiders_changes(self, *, always: bool) -> None:
+    def _keep_outsiders_changes(self, *, always: bool, shared_too: bool = True) -> None:
         if self._quiet is None:
             return
         (since_ns, known), now_ns = self._quiet, time.time_ns()
@@ -186,7 +189,8 @@ class GuardedSite(Site):
             return
         changed = set()
         for path, status in self._entries():
-            if path.partition(b"/")[0] in self.spared:
+            is_shared = status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode)
+            if path.partition(b"/")[0] in self.spared or (is_shared and not shared_too):
                 continue
             # Moving a directory leaves the ctimes below it as they were.
             if since_ns <= status.st_ctime_ns <= now_ns or path.rpartition(b"/")[0] in changed:
