@@ -12,6 +12,10 @@ struct sideeye_inode {
  * are given no inodes. With GUARD_OPENS an open for writing stands for the writes that follow. */
 enum sideeye_guard { GUARD_OFF, GUARD_RECORDING, GUARD_OPENS, GUARD_WRITES };
 
+/* Which calls an injection is for. A crossing is a rename or a link into the state from outside,
+ * and every one fails. With INTO_READS the reads of the state are ops too. */
+enum sideeye_into { INTO_CHANGES, INTO_CROSSINGS, INTO_READS };
+
 struct sideeye_options {
     /* Report every path that the command names. No inodes are given then. */
     bool excursion;
@@ -31,7 +35,10 @@ struct sideeye_options {
     /* Ops are numbered from 1, and 0 is none. A kill that follows an injected op comes at once. */
     int64_t kill_before;
     int64_t inject_at;
+    enum sideeye_into inject_into;
     int inject_errno;
+    /* Sent as that op returns. */
+    int inject_signal;
     bool inject_lasting;
     int64_t inject_short_bytes;
     bool overwrites_need_space;

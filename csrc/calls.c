@@ -105,15 +105,20 @@ static bool locate_operands(struct task *task)
     return (row->second.path && locate(task, row->second, NAME_ONLY, &call->second)) || first;
 }
 
+bool call_locate(struct task *task)
+{
+    return read_flags(task) && locate_operands(task);
+}
+
 static bool name_is_in_state(const struct place *place)
 {
     return place->directory != NO_ID || place->inode == ROOT_ID;
 }
 
-static bool only_looks(const struct call *call)
+bool call_only_looks(const struct call *call)
 {
     if (!is_open(call->row->action))
-        return call->row->action == LOOK;
+        return call->row->action >= READ;
     return (call->flags & O_PATH)
            || !((call->flags & (O_ACCMODE | O_CREAT | O_TRUNC)) || has_unknown_flags(call));
 }
@@ -206,10 +211,10 @@ static enum need decode_file_call(struct task *task)
         return guard_follows(call) ? RESULT : NOTHING;
     if (run_is_ending() || (action == RENAME && refuses_ancestor_move(task)))
         return NOTHING;
-    if (!only_looks(call) && refuses_other_spelling(task))
+    if (!call_only_looks(call) && refuses_other_spelling(task))
         return NOTHING;
     announce_lost_name(call);
-    if (!only_looks(call) && reaches_state(call)) {
+    if (!call_only_looks(call) && reaches_state(call)) {
         if (action != SET_FLAGS)
             return as_op(task);
         refuse_call(task, &call->first, OBJECT_UNKNOWN, call->row->name);
@@ -248,6 +253,8 @@ enum need call_decode(struct task *task)
     case RING_SETUP:
         return RESULT;
     case AIO_SETUP:
+    case READ:
+    case LIST:
         return NOTHING;
     case CREDENTIALS:
         task->credentials = UNCHECKED;
@@ -271,8 +278,12 @@ bool call_begin(struct task *task)
     struct call *call = &task->call;
     enum action action = call->row->action;
     op_of_stores(task, call);
-    if (call->kind)
-        return op_begin(task);
+    if (call->kind) {
+        bool runs = op_begin(task);
+        if (!runs)
+            inject_signal_after(call);
+        return runs;
+    }
     if (action == MPROTECT && (call->args[2] & PROT_WRITE))
         mappings_allow_writes(call->args[0], call->args[1]);
     return !is_write(action) && action != MPROTECT;
@@ -320,10 +331,12 @@ void call_end(struct task *task, int64_t result)
     /* Interrupted before it did anything. It starts again, or fails with EINTR. */
     if (result <= -FIRST_RESTART_CODE && result >= -LAST_RESTART_CODE)
         return;
-    if (task->call.kind)
+    if (task->call.kind) {
         op_end(task, result);
-    else if (task->call.row->action == IOCTL)
+        inject_signal_after(&task->call);
+    } else if (task->call.row->action == IOCTL) {
         ioctl_end(task, result);
-    else if (result >= 0)
+    } else if (result >= 0) {
         end_other_call(task, result);
+    }
 }

@@ -213,6 +213,8 @@ int64_t journal_effects(struct task *task, int64_t result)
 {
     const struct call *call = &task->call;
     enum action action = call->row->action;
+    if (action == LOOK)
+        return 0;
     /* ENOMEM only says that part of the range was not mapped. The rest was dealt with. */
     if (action == MADVISE && call->args[2] == MADV_REMOVE && !call->injected
         && (result == 0 || result == -ENOMEM))

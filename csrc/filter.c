@@ -60,7 +60,7 @@ static void end_call(unsigned short start)
 
 static void add_verdict(const struct syscall *row, const struct sideeye_options *wanted)
 {
-    if (row->action == OPEN && !wanted->excursion) {
+    if (row->action == OPEN && !wanted->excursion && wanted->inject_into != INTO_READS) {
         load_argument(row->flags);
         answer_if(BPF_JSET, O_ACCMODE | O_CREAT | O_TRUNC | ~(uint32_t)KNOWN_OPEN_FLAGS,
                   SECCOMP_RET_TRACE);
@@ -114,7 +114,9 @@ static bool is_wanted(const struct syscall *row, const struct sideeye_options *w
         return wanted->guard <= GUARD_RECORDING;
     if (needs_writable_fd(row))
         return wanted->guard != GUARD_OPENS;
-    return action != LOOK || wanted->excursion;
+    if (action >= READ)
+        return wanted->inject_into == INTO_READS || (action == LOOK && wanted->excursion);
+    return true;
 }
 
 static void keep_tracees_in_sight(void)

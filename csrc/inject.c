@@ -1,4 +1,4 @@
-/* Make ops fail as on a full or a broken disk. */
+/* Make ops fail as on a full or a broken disk, or on a filesystem of its own. */
 #include "supervisor.h"
 
 static bool write_must_fail, space_was_freed, struck;
@@ -100,13 +100,41 @@ static bool must_fail(struct task *task, int64_t point)
     return options->inject_lasting && (!full || (!space_was_freed && needs_space(task)));
 }
 
+static bool is_crossing(const struct call *call)
+{
+    const struct place *from = &call->first, *to = &call->second;
+    bool comes_in = from->exists && from->directory == NO_ID && to->directory != NO_ID;
+    /* A file of the state may be linked by its descriptor, as one from O_TMPFILE is. */
+    if (call->row->action == LINK)
+        return comes_in && from->inode == NO_ID;
+    bool swaps_in = (call->flags & RENAME_EXCHANGE) && to->exists && to->directory == NO_ID;
+    return call->row->action == RENAME && (comes_in || swaps_in);
+}
+
+static bool is_struck(struct task *task, int64_t point)
+{
+    if (!options->inject_at || point < options->inject_at)
+        return false;
+    if (options->inject_into == INTO_READS)
+        return task->call.row->action == LOOK && read_must_fail(&task->call);
+    if (options->inject_into == INTO_CROSSINGS)
+        return is_crossing(&task->call);
+    /* sync() has no way to fail. */
+    return !(task->call.row->action == SYNC_ALL && options->inject_errno) && must_fail(task, point);
+}
+
 /* The errno that the op is to fail with, or 0 if it is to run. */
 int injected_error(struct task *task, int64_t point)
 {
-    /* sync() has no way to fail. */
-    if (!options->inject_at || point < options->inject_at || task->call.row->action == SYNC_ALL
-        || !must_fail(task, point))
+    if (!is_struck(task, point))
         return 0;
     task->call.injected = true;
     return options->inject_errno;
+}
+
+/* Told of each op that is done. */
+void inject_signal_after(const struct call *call)
+{
+    if (call->injected && options->inject_signal)
+        interrupt_command(options->inject_signal);
 }

@@ -61,6 +61,15 @@ bool run_is_ending(void)
     return ending || stop_due;
 }
 
+/* A terminal sends SIGINT to the whole foreground group, and a service manager SIGTERM to the
+ * process that it started. The kernel then heeds their masks, and what they ignore. */
+void interrupt_command(int signal)
+{
+    /* Once it has been reaped, the number may be another's. */
+    if (first_status < 0)
+        kill(signal == SIGINT ? -first_pid : first_pid, signal);
+}
+
 void fail(const char *step)
 {
     int error = errno;
@@ -125,6 +134,27 @@ static void release_held(void)
     }
 }
 
+/* True if no more is to be done for the call. One that reads and also changes, as a copy does, goes
+ * on to be a second op. */
+static bool settled_as_read(struct task *task)
+{
+    struct call *call = &task->call;
+    bool reads = read_decode(task);
+    if (reads && holder) {
+        call_release(call);
+        join_queue(task);
+        return true;
+    }
+    bool is_settled = call_only_looks(call);
+    is_settled |= reads && !read_as_op(task);
+    call_release(call);
+    if (stop_due)
+        end_run(END_STOPPED);
+    if (is_settled && !ending)
+        resume(task, 0);
+    return is_settled;
+}
+
 /* A call that had to queue is decoded again, as its paths may lead elsewhere by then. */
 static void admit(struct task *task)
 {
@@ -133,6 +163,8 @@ static void admit(struct task *task)
         join_queue(task);
         return;
     }
+    if (options->inject_into == INTO_READS && !task->call.foreign && settled_as_read(task))
+        return;
     enum need need = call_decode(task);
     if (need == TURN && holder) {
         call_release(&task->call);

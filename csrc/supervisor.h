@@ -154,6 +154,7 @@ extern struct task *tasks;
 /* Kill every tracee. The first reason given is the one reported. */
 void end_run(enum ending why);
 bool run_is_ending(void);
+void interrupt_command(int signal);
 void fail(const char *step);
 void *resized(void *memory, size_t size);
 
@@ -269,6 +270,8 @@ bool capture_lacks_old_bytes(void);
 
 /* calls.c */
 enum need { NOTHING, RESULT, TURN };
+bool call_locate(struct task *task);
+bool call_only_looks(const struct call *call);
 enum need call_decode(struct task *task);
 bool call_may_change_names(const struct call *call);
 bool call_begin(struct task *task);
@@ -338,7 +341,13 @@ void output_after_exec(const struct task *task);
 
 /* inject.c */
 int injected_error(struct task *task, int64_t point);
+void inject_signal_after(const struct call *call);
 void inject_observe(const struct call *call);
+
+/* reads.c */
+bool read_decode(struct task *task);
+bool read_as_op(struct task *task);
+bool read_must_fail(const struct call *call);
 
 /* outside.c */
 enum need outside_begin(struct task *task);

@@ -30,8 +30,9 @@ enum action {
     /* These are no ops. */
     MMAP, MPROTECT, MREMAP, MUNMAP, IOCTL, AIO_SETUP, AIO_SUBMIT, RING_SETUP, SET_FLAGS,
     CREDENTIALS, UNKNOWN,
-    /* Changes nothing, so only an excursion stops at it. */
-    LOOK,
+    /* These change nothing, and stay last. A run that fails reads stops at all of them, and an
+     * excursion at LOOK. */
+    READ, LIST, LOOK,
 };
 
 static inline bool is_open(enum action action)

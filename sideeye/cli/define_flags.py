@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from sideeye.cli.command import Flag, given
 from sideeye.cli.values import COMMAND, DIRECTORY, FILE, STATUS, VARIABLE
-from sideeye.model.define import FAULTS, Define, Filesystem, Harm
+from sideeye.model.define import Define, FaultChoice, Filesystem, Harm
 from sideeye.model.options import Limits
 from sideeye.model.text import pasteable
 
@@ -70,9 +70,9 @@ KEY_FLAGS = (
 FAULT_FLAGS = (
     _fault(
         "--fault",
-        type=click.Choice([*FAULTS, "all"]),
+        type=click.Choice(get_args(FaultChoice)),
         multiple=True,
-        help="What strikes. Repeatable. Default: crash.",
+        help="What strikes; all is the first four. Repeatable. Default: crash.",
     ),
     _fault(
         "--filesystem",

@@ -66,6 +66,8 @@ class Attribution:
         how, name = "", None
         if rule is Rule.NOT_DURABLE:
             how, name = ("error", None) if failed else ("", openings.unsynced_with(path))
+        elif rule in _DAMAGE_RULES and (own := self._model.opening(id, path)):
+            how, path = own[0], own[1] or path
         elif rule in _DAMAGE_RULES:
             missing = rule is Rule.MISSING
             how, path = openings.of_path(path, id.point, missing=missing, runs_on=failed)
@@ -105,7 +107,9 @@ class Attribution:
             is_derivable = not self._judging.misleading and order.job.options.worlds != "live"
             if is_derivable and fails(order.at(id.point)):
                 return self._window_start(id.point, sign, fails)
-            how, path = self._openings.of_call(id.point)
+            if own := model.opening(id, None):
+                return own
+            how, path = self._openings.of_call(min(id.point, len(order.recording.ops)))
             return f"failed {how}", path
         if id.midway:
             if not fails(order.at(id.point - 1)):

@@ -23,6 +23,7 @@ class Judged(Struct, frozen=True):
     """A live one, which cannot be derived again. It never leaves its process."""
     fault_hidden: bool = False
     """The operation exited as if all were well, over the old state, and nothing claims success."""
+    remark: str | None = None
     inferred: bool = False
 
     @property

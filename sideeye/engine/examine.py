@@ -54,7 +54,9 @@ def examine(
     why_live = "--worlds live was given" if options.worlds == "live" else judging.misleading
     if why_live and (twin := model.live_twin()):
         model, way = twin, Way("live", why_live)
-    sweep = Sweep(fault=model.name, way=way, order=order.number)
+    if refusal := model.prepare(judging.at):
+        return _unjudgeable(model, refusal)
+    sweep = Sweep(fault=model.name, way=way, order=order.number, other_calls=model.other_calls())
 
     selection, done, failed = select(model), 0, 0
     failures = _Failures(model, judging, known, on_failure)
@@ -282,6 +284,8 @@ def _tally(sweep: Sweep, judged: Judged, *, keep_passed: bool) -> None:
         sweep.differing.update(answer.differing)
     if judged.fault_hidden:
         sweep.faults_hidden.append(judged.id)
+    if judged.remark:
+        sweep.remarks.setdefault(judged.remark, set()).add(judged.id.point)
 
 
 def _did_not_land(judged: Judged) -> bool:

@@ -16,7 +16,7 @@ from sideeye.engine.report import (
     worst_first,
 )
 from sideeye.engine.verdict import nothing_struck
-from sideeye.model.define import FAULTS
+from sideeye.model.define import EVERY_FAULT
 from sideeye.model.finding import Finding
 from sideeye.model.refusal import Reason, Refused, refuse
 from sideeye.model.report import Report, Verdict, merged_verdict, refused_report
@@ -99,7 +99,7 @@ def _joined(findings: Iterable[Finding], but: Iterable[Finding] = ()) -> list[Fi
     """A cause that several shards or orders met is one finding again, for each fault."""
     joined: dict[Hashable, Finding] = {}
     told = {(finding.fault, finding.id, finding.paths) for finding in but}
-    for finding in sorted(findings, key=lambda f: (f.order, FAULTS.index(f.fault))):
+    for finding in sorted(findings, key=lambda f: (f.order, EVERY_FAULT.index(f.fault))):
         # A report of 2.0.0 has no ids.
         key = (finding.fault, finding.id or finding.subject)
         if (*key, finding.paths) in told:

@@ -115,6 +115,11 @@ def _replay_afresh(
         recording, _ = recorder.record()
         if (point := find_point(case, recording)) is not None:
             id = MODELS[case.fault](Order(job, subject, 1, recording, panel)).locate(case, point)
+    if id is not None:
+        model = MODELS[case.fault](fit_order(job, subject, 1, recording, panel, at))
+        # A call that the recording lacks can be looked for only now.
+        if model.prepare(at) is None and case.spot:
+            id = model.locate(case, id.point)
     if id is None:
         if not or_explore:
             raise Refused(_no_longer_applies(case, recording, recorder.facts))
@@ -129,7 +134,6 @@ def _replay_afresh(
     if case.landmark is None and now != case.before_path:
         was = shown(case.before_path)
         results.warnings.append(f"the case's call was on {was}; now it is {shown(now)}")
-    model = MODELS[case.fault](fit_order(job, subject, 1, recording, panel, at))
     recorder.facts.strace = consult_strace(recorder, [recording])
     forced = Way("live", "the case was found by a real kill") if case.live else None
     if confirmed := _examine_one(model, id, recorder, forced, results):

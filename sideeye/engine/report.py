@@ -15,6 +15,7 @@ from sideeye.engine.verdict import why_unjudged, witness_said
 from sideeye.judge.files.reach import is_judged, touched_paths
 from sideeye.judge.files.rules import FileRules
 from sideeye.judge.next_run.judge import ROLE as NEXT_RUN
+from sideeye.model.define import FAULTS, Fault
 from sideeye.model.effects import Create
 from sideeye.model.finding import Exhibit, Finding
 from sideeye.model.op import OpKind
@@ -320,12 +321,15 @@ def _not_tested(results: Results) -> Iterator[str]:
         )
     plan = job.plan
     covered = {each for fault in plan.faults for each in (fault, *MODELS[fault].includes)}
-    if others := [fault for fault in MODELS if fault not in covered]:
-        names = ", ".join(MODELS[fault].untested for fault in others)
-        yield f"{names} (add --fault {others[0] if len(others) == 1 else 'all'})"
-    if "io-error" in plan.faults:
-        yield "errors on reading: I/O errors struck only writes, syncs and other changes"
-    yield "a signal that is handled, a failed read, a rename across devices, two runs at once"
+    others = [fault for fault in MODELS if fault not in covered]
+    if first := [fault for fault in others if fault in FAULTS]:
+        yield _untested_faults(first, "all")
+    if later := [fault for fault in others if fault not in FAULTS]:
+        yield _untested_faults(later, "every")
+    yield "two runs at once"
+    if recorded.first is not None:
+        yield from filter(None, (MODELS[fault].relied_on(recorded.first) for fault in others))
+    yield from (note for sweep in results.sweeps for note in sweep.left_out.notes)
     if plan.marker is None and not (plan.define.durable or results.output_is_read):
         yield "whether finished work survives: no marker or durable = true claims success"
     if not job.panel().launches:
@@ -337,6 +341,11 @@ def _not_tested(results: Results) -> Iterator[str]:
     if recorded.outside_changes:
         yield f"files changed outside the state: {listed(sorted(recorded.outside_changes))}"
     yield "other inputs and starting states, and a crash during recovery"
+
+
+def _untested_faults(faults: Sequence[Fault], together: str) -> str:
+    names = ", ".join(MODELS[fault].untested for fault in faults)
+    return f"{names} (add --fault {faults[0] if len(faults) == 1 else together})"
 
 
 def _unmatched(job: Job, results: Results) -> tuple[str, ...]:
@@ -385,7 +394,8 @@ def _warnings(job: Job, results: Results) -> Iterator[str]:
         yield "fail_on has no effect without rerun, which gives each finding its harm"
     yield from _unjudged_warnings(results)
     if job.plan.aim and (first := recorded.first) and any(s.worlds for s in results.sweeps):
-        yield from job.plan.aim.misses(first.ops, first.outcome.stdout)
+        calls = [*first.ops, *(op for sweep in results.sweeps for op in sweep.other_calls)]
+        yield from job.plan.aim.misses(calls, first.outcome.stdout)
     if job.options.allow_noop and recorded.outside_changes and not results.sweeps:
         yield f"the operation changed {listed(sorted(recorded.outside_changes))}, outside the state"
     if recorded.leftovers:
@@ -401,6 +411,8 @@ def _warnings(job: Job, results: Results) -> Iterator[str]:
                 yield f"{count:,} groups of {sweep.fault} worlds {_OVER_THE_CAP[standing]}"
         if sweep.output_capped:
             yield f"what {job.panel().name} printed was capped at {cap}"
+        for remark, where in sweep.remarks.items():
+            yield f"with {sweep.fault} before call {listed(map(str, sorted(where)))}, {remark}"
         if sweep.faults_hidden:
             points = listed(map(str, sorted({id.point for id in sweep.faults_hidden})))
             yield (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from enum import Enum
 
 from msgspec import Struct
@@ -14,6 +15,7 @@ from sideeye.model.accept import Accept, Standing
 from sideeye.model.caveat import Caveat
 from sideeye.model.define import Fault
 from sideeye.model.finding import Finding
+from sideeye.model.op import Op
 from sideeye.model.recording import Recording
 from sideeye.model.refusal import Refusal
 from sideeye.model.report import Shard, WayName
@@ -89,6 +91,10 @@ class Sweep(Struct, kw_only=True):
     passed_points: set[int] = set()
     """Kept only for the timeline."""
     faults_hidden: list[WorldId] = []
+    remarks: dict[str, set[int]] = {}
+    """Each with the points at which it was made."""
+    other_calls: Sequence[Op] = ()
+    """Those beyond the recording's that the fault can strike."""
     output_capped: bool = False
     differing: set[bytes] = set()
     """Files that were never damaged, and after a next run merely differ from whole runs'."""

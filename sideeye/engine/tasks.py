@@ -65,7 +65,8 @@ def judge_live(model: FaultModel, id: WorldId, at: Workspace) -> list[Judged]:
             and order.panel.shows_old_state(world.tree, answers)
         )
         judgement = order.panel.judge(world, answers)
-        judged.append(Judged(world.id, judgement, world=world, fault_hidden=is_hidden))
+        told = Judged(world.id, judgement, world=world, fault_hidden=is_hidden)
+        judged.append(replace(told, remark=model.remark(world)))
     return judged
 
 

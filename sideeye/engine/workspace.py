@@ -60,6 +60,7 @@ class Kill(Struct, frozen=True):
 class Pause(Struct, frozen=True):
     points: Collection[int]
     on_pause: OnPause
+    injection: Injection | None = None
 
 
 class Hold(Struct, frozen=True):
@@ -98,7 +99,7 @@ class Workspace(ABC):
                 return recording
             paths = self._site.differences(recording.final)
             is_whole = recording.outcome.exit_code == self._job.plan.define.expected_status
-            if paths and is_whole and not isinstance(how, Strike):
+            if paths and is_whole and not (isinstance(how, Kill) or _injection(how)):
                 raise unaccounted(paths, recording.not_tested)
         except Unaccounted as error:
             refusal = error.refusal
@@ -181,16 +182,15 @@ class Workspace(ABC):
                 as_oracle=how.as_oracle,
                 on_unexplained=self._keep_aside,
             )
-        injection = how.last_op if isinstance(how, Kill) else how
         return record(
             *run,
             timeout_s=timeout_s,
             limits=options.limits,
             deny=options.deny,
             on_arrival=self._on_arrival,
-            on_change=self._on_change(injected=isinstance(how, Injection | Hold)),
+            on_change=self._on_change(injected=isinstance(how, Hold) or bool(_injection(how))),
             kill_before=how.before if isinstance(how, Kill) else None,
-            injection=injection if isinstance(injection, Injection) else None,
+            injection=how.last_op if isinstance(how, Kill) else _injection(how),
             pause_at=how.points if isinstance(how, Pause) else (),
             on_pause=how.on_pause if isinstance(how, Pause) else None,
             hold_before=how.before if isinstance(how, Hold) else None,
@@ -294,6 +294,13 @@ class Copy(Workspace):
 
     def _keep_aside(self, paths: Sequence[bytes]) -> None:
         return None
+
+
+def _injection(how: object) -> Injection | None:
+    """What the operation lives through in such a run."""
+    if isinstance(how, Pause):
+        return how.injection
+    return how if isinstance(how, Injection) else None
 
 
 def _left_to_the_real_path(path: bytes) -> Refused:

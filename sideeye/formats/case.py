@@ -14,8 +14,9 @@ from sideeye.formats.case_versions import (
     CaseV101,
     DefineV100,
     DefineV101,
+    InjectionV100,
+    InjectionV101,
     StoredCommand,
-    StoredInjection,
 )
 from sideeye.formats.documents import (
     converted,
@@ -27,13 +28,13 @@ from sideeye.formats.documents import (
 from sideeye.formats.files import read_limited, shown_path
 from sideeye.model.case import LATEST_CASE_VERSION, Case
 from sideeye.model.command import Command
-from sideeye.model.define import AnyPath, Define
+from sideeye.model.define import FAULTS, AnyPath, Define
 from sideeye.model.options import Limits
 from sideeye.model.recording import Injection
 from sideeye.model.report import CONTRACT_VERSION
 from sideeye.model.version import VERSION
 
-_LATER_FIELDS = ("midway", "at_once")
+_LATER_FIELDS = ("midway", "at_once", "spot")
 _LATER_KEYS = ("terminal", "disposable", "step", "only_paths", "only_calls", "after")
 _PATH_KEYS = ("state", "cwd", "stdin")
 _COMMAND_KEYS = ("operation", "setup", "check", "view")
@@ -73,12 +74,17 @@ def dump_case(case: Case) -> bytes:
     fields = {key: value for key, value in asdict(case).items() if key not in ("version", "point")}
     fields["define"] = stored_define(case.define)
     fields["has_functions"] = case.has_functions or holds_functions(case.define)
-    fields["injection"] = case.injection and StoredInjection(**asdict(case.injection))
     later = _later_fields(case)
     fields = {key: fields[key] for key in fields if key in later or key not in _LATER_FIELDS}
-    if (later or "aio" in case.deny) and not isinstance(fields["define"], DefineV101):
+    is_later = later or "aio" in case.deny or case.fault not in FAULTS
+    if is_later and not isinstance(fields["define"], DefineV101):
         fields["define"] = DefineV101(**asdict(fields["define"]))
     shape = CaseV101 if isinstance(fields["define"], DefineV101) else CaseV100
+    if case.injection:
+        kind = InjectionV101 if shape is CaseV101 else InjectionV100
+        fields["injection"] = kind(
+            **{k: getattr(case.injection, k) for k in kind.__struct_fields__}
+        )
     return dump_document(
         shape(
             schema="sideeye/case",
@@ -95,7 +101,8 @@ def fingerprint(case: Case) -> str:
     lost = [(call.point, call.parts) for call in case.lost]
     injection = case.injection and (case.injection.errno, case.injection.lasting)
     world = (case.fault, case.point, case.ops_total, case.prefix_hash, lost, injection)
-    later = _later_fields(case)
+    later: list[object] = [*_later_fields(case)]
+    later += filter(None, (case.spot, case.injection and case.injection.signal))
     return sha256(dump_document((*world, case.evicted, case.violation, *later))).hexdigest()[:16]
 
 
@@ -131,7 +138,8 @@ def stored_define(define: Define) -> DefineV100:
     fields["scratch"] = tuple(define.scratch)
     fields["env"] = dict(define.env)
     fields["fault"] = define.fault if isinstance(define.fault, str) else tuple(define.fault)
-    is_later = not fields.keys() <= set(DefineV100.__struct_fields__)
+    faults = {define.fault} if isinstance(define.fault, str) else set(define.fault)
+    is_later = fields.keys() - set(DefineV100.__struct_fields__) or faults - {*FAULTS, "all"}
     return DefineV101(**fields) if is_later else DefineV100(**fields)
 
 

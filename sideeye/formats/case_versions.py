@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from sideeye.model.case import CASE_VERSION, LATEST_CASE_VERSION, Landmark
-from sideeye.model.define import Fault, Filesystem
+from sideeye.model.define import Fault, FaultChoice, Filesystem, FirstFault
 from sideeye.model.options import Deniable
-from sideeye.model.recording import Injection
-from sideeye.model.world import LostCall
+from sideeye.model.recording import Into
+from sideeye.model.world import LostCall, Spot
 
 Count = Annotated[int, Meta(ge=0)]
 ExitStatus = Annotated[int, Meta(ge=0, le=255)]
@@ -65,12 +65,13 @@ class DefineV100(DefineV3, kw_only=True):
     durable: bool = False
     stdin: str | None = None
     private_network: bool = False
-    fault: Fault | Literal["all"] | tuple[Fault | Literal["all"], ...] = "crash"
+    fault: Literal[FirstFault, "all"] | tuple[Literal[FirstFault, "all"], ...] = "crash"
     filesystem: Filesystem = "posix"
     strict: bool = False
 
 
 class DefineV101(DefineV100, kw_only=True):
+    fault: FaultChoice | tuple[FaultChoice, ...] = "crash"  # type: ignore[assignment]
     terminal: bool = False
     rerun: bool = False
     disposable: tuple[str, ...] = ()
@@ -82,8 +83,17 @@ class DefineV101(DefineV100, kw_only=True):
     after: str | None = None
 
 
-class StoredInjection(Injection, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    pass
+class InjectionV100(Struct, kw_only=True, forbid_unknown_fields=True):
+    point: int
+    errno: int
+    lasting: bool = False
+    short_bytes: int = 0
+    overwrites_need_space: bool = False
+
+
+class InjectionV101(InjectionV100, kw_only=True):
+    into: Into = "changes"
+    signal: Literal[0, 2, 15] = 0
 
 
 class _CaseFile(_Closed, kw_only=True, tag_field="case_version"):
@@ -127,11 +137,11 @@ class CaseV6(_CaseFile, kw_only=True, tag=6):
 
 class CaseV100(_CaseFile, kw_only=True, tag=CASE_VERSION):
     define: DefineV100
-    fault: Fault
+    fault: FirstFault
     landmark: Landmark | None = None
     has_functions: bool = False
     lost: tuple[LostCall, ...] = ()
-    injection: StoredInjection | None = None
+    injection: InjectionV100 | None = None
     evicted: bool = False
     deny: tuple[Literal["io_uring", "reflink"], ...] = ()
     live: bool = False
@@ -139,9 +149,12 @@ class CaseV100(_CaseFile, kw_only=True, tag=CASE_VERSION):
 
 class CaseV101(CaseV100, kw_only=True, tag=LATEST_CASE_VERSION):
     define: DefineV101
+    fault: Fault  # type: ignore[assignment]
+    injection: InjectionV101 | None = None
     deny: tuple[Deniable, ...] = ()  # type: ignore[assignment]
     midway: bool = False
     at_once: bool = False
+    spot: Spot | None = None
 
 
 CaseFile = CaseV1 | CaseV2 | CaseV3 | CaseV4 | CaseV5 | CaseV6 | CaseV100 | CaseV101

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from sideeye.model.accept import Accept
-from sideeye.model.define import Fault, Filesystem, Harm
+from sideeye.model.define import FaultChoice, Filesystem, Harm
 
 _Text = Annotated[str, Meta(min_length=1)]
 _Command = _Text | Annotated[tuple[str, ...], Meta(min_length=1)]
 _Status = Annotated[int, Meta(ge=0, le=255)] | Annotated[str, Meta(pattern="^[0-9]{1,3}$")]
-_Kind = Literal[Fault, "all"]
 
 
 def _key(description: str, shape: str, example: str) -> Meta:
@@ -108,10 +107,10 @@ class DefineSection(_Section, frozen=True, kw_only=True):
 
 class FaultSection(_Section, frozen=True, kw_only=True):
     kind: Annotated[
-        _Kind | Annotated[tuple[_Kind, ...], Meta(min_length=1)],
+        FaultChoice | Annotated[tuple[FaultChoice, ...], Meta(min_length=1)],
         _key(
             "The faults to explore.",
-            "crash, power-loss, disk-full, io-error, all, or an array of them",
+            f"{', '.join(get_args(FaultChoice))}, or an array of them",
             '"power-loss"',
         ),
     ] = "crash"

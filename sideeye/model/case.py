@@ -8,7 +8,7 @@ from sideeye.model.define import Define, Fault
 from sideeye.model.options import Deniable
 from sideeye.model.recording import Injection
 from sideeye.model.tree import Tree
-from sideeye.model.world import LostCall
+from sideeye.model.world import LostCall, Spot
 
 CASE_VERSION = 100
 LATEST_CASE_VERSION = 101
@@ -51,6 +51,7 @@ class Case(Struct, frozen=True, kw_only=True):
     evicted: bool = False
     midway: bool = False
     at_once: bool = False
+    spot: Spot | None = None
     deny: tuple[Deniable, ...] = ()
     live: bool = False
     """The world was found by a real kill and cannot be trusted to a derived one."""

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
 from sideeye.model.accept import Accept
 from sideeye.model.command import Command
 
-Fault = Literal["crash", "power-loss", "disk-full", "io-error"]
+FirstFault = Literal["crash", "power-loss", "disk-full", "io-error"]
+"""Those that `all` means, and that case version 100 knows."""
+Fault = Literal[FirstFault, "interrupt", "read-error", "cross-device"]
+FaultChoice = Literal[Fault, "all", "every"]
 Filesystem = Literal["posix", "ext4", "xfs", "btrfs"]
-FAULTS: tuple[Fault, ...] = ("crash", "power-loss", "disk-full", "io-error")
+FAULTS: tuple[Fault, ...] = get_args(FirstFault)
+EVERY_FAULT: tuple[Fault, ...] = get_args(Fault)
 Harm = Literal["data-loss", "incomplete", "stuck", "heals"]
 """From the worst down."""
 AnyPath = str | PathLike[str]
@@ -41,7 +45,7 @@ class Define(Struct, frozen=True, kw_only=True):
     terminal: bool = False
     """The operation's stdout is a pseudo-terminal, on which most programs flush each line."""
     private_network: bool = False
-    fault: Fault | Literal["all"] | Sequence[Fault | Literal["all"]] = "crash"
+    fault: FaultChoice | Sequence[FaultChoice] = "crash"
     filesystem: Filesystem = "posix"
     strict: bool = False
     """Under power loss, fsync of a file does not make its name durable."""

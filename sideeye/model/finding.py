@@ -86,6 +86,10 @@ class Diagnosis(Document, frozen=True, kw_only=True):
         "success_claimed_too_early",
         "renamed_before_sync",
         "error_ignored",
+        "cleanup_publishes_partial_file",
+        "cleanup_removes_only_copy",
+        "error_taken_for_absence",
+        "temporary_file_elsewhere",
     ]
     explanation: str
     cure: str
@@ -111,6 +115,7 @@ class PowerCut(Document, frozen=True, kw_only=True):
 
 class InjectedError(Document, frozen=True, kw_only=True):
     error: str
+    """The name of the errno, or of the signal that was sent."""
     lasting: bool
     short_bytes: int
     evicted: bool
@@ -165,7 +170,7 @@ class Finding(Exhibit, frozen=True, kw_only=True):
     confirmation_detail: str
     calls: tuple[Call, ...]
     """The calls around the crash point; those numbered `crash_point` or more never ran, unless
-    the fault is an injected error."""
+    the fault is an injected error or signal."""
     consequence: tuple[Consequence, ...]
     consequence_truncated: bool = False
     success_claimed: bool = False

@@ -33,6 +33,14 @@ class OpKind(str, Enum):
     """sync, syncfs, msync and sync_file_range; fsync and fdatasync are FSYNC."""
     STORE = "store"
     """What changed through shared mappings since the previous call."""
+    OPEN_READ = "open-read"
+    READ = "read"
+    STAT = "stat"
+    LIST = "list"
+
+
+READ_KINDS = frozenset({OpKind.OPEN_READ, OpKind.READ, OpKind.STAT, OpKind.LIST})
+"""They change nothing, and are ops only in the runs of the fault that fails them."""
 
 
 LEGACY_KINDS = frozenset(
@@ -72,7 +80,7 @@ class Op(Struct, frozen=True, gc=False):
     time_ns: int = 0
     """The mtime that the call gave to the file it wrote, or else to the directory it changed."""
     injected: bool = False
-    """Sideeye made this call fail or fall short."""
+    """Sideeye made this call fail or fall short, or sent a signal during it."""
 
     @property
     def paths(self) -> tuple[bytes, ...]:

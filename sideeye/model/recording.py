@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Literal
 
 from msgspec import Struct
 
@@ -10,6 +11,9 @@ from sideeye.model.caveat import Blind, Caveat
 from sideeye.model.command import Outcome
 from sideeye.model.op import Op
 from sideeye.model.tree import Tree
+
+Into = Literal["changes", "crossings", "reads"]
+"""In the order of `enum sideeye_into`."""
 
 
 class Injection(Struct, frozen=True, kw_only=True):
@@ -23,6 +27,15 @@ class Injection(Struct, frozen=True, kw_only=True):
     short_bytes: int = 0
     """The op is a write that places this many bytes; the error goes to the next write."""
     overwrites_need_space: bool = False
+    into: Into = "changes"
+    """Of crossings, the renames and links into the state from outside, every one fails. With
+    reads, those of the state are ops too; after a lasting error each of that kind fails."""
+    signal: int = 0
+    """With no errno: the op runs, and this is sent as it returns."""
+    grace_s: float = 0.0
+    """How much longer than usual processes may outlive the first one."""
+    kill_before: int = 0
+    """If not 0, the run is also killed in front of this op."""
 
 
 class Recording(Struct, frozen=True, kw_only=True):

@@ -13,7 +13,16 @@ from msgspec.structs import replace
 from sideeye.model.accept import Accept
 from sideeye.model.aim import Aim
 from sideeye.model.command import Command, Function
-from sideeye.model.define import FAULTS, AnyPath, Define, Fault, Filesystem, Harm
+from sideeye.model.define import (
+    EVERY_FAULT,
+    FAULTS,
+    AnyPath,
+    Define,
+    Fault,
+    FaultChoice,
+    Filesystem,
+    Harm,
+)
 from sideeye.model.refusal import Reason, Refusal, Refused
 from sideeye.model.text import shown
 
@@ -214,8 +223,9 @@ def _one_of(key: str, value: object, choices: Sequence[str]) -> None:
 def _faults(fault: object) -> tuple[Fault, ...]:
     names = (fault,) if isinstance(fault, str) else _strings("fault", fault)
     for name in names or ("",):
-        _one_of("fault", name, (*FAULTS, "all"))
-    return tuple(kind for kind in FAULTS if kind in names or "all" in names)
+        _one_of("fault", name, get_args(FaultChoice))
+    implied = EVERY_FAULT if "every" in names else FAULTS if "all" in names else ()
+    return tuple(kind for kind in EVERY_FAULT if kind in names or kind in implied)
 
 
 def _inside_the_state(key: str, written: object) -> tuple[str, ...]:

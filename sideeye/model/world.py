@@ -25,6 +25,16 @@ class LostCall(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tr
     """Which of the call's units were lost; none named means all."""
 
 
+class Spot(Struct, frozen=True, forbid_unknown_fields=True):
+    """A call that the recording lacks, in terms that hold for any run that makes it."""
+
+    kind: str
+    path: str
+    """Empty for all paths that the initial tree lacks."""
+    nth: int
+    """Among the calls of that kind and path, from 1."""
+
+
 class WorldId(Struct, frozen=True, gc=False):
     """Enough to make the world again from its recording. Small, so that it can be kept and sent."""
 
@@ -37,6 +47,7 @@ class WorldId(Struct, frozen=True, gc=False):
     """The op before the point is a large write, and a kill stopped it between two pages."""
     at_once: bool = False
     """A real kill came as soon as the op before the point was done, not in front of the next."""
+    spot: Spot | None = None
 
 
 class World(Struct, frozen=True, gc=False):

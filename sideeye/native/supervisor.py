@@ -6,13 +6,13 @@ import os
 from array import array
 from collections.abc import Collection, Sequence
 from enum import IntEnum
-from typing import Any, Protocol
+from typing import Any, Protocol, get_args
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from sideeye.model.options import Limits
-from sideeye.model.recording import Injection
+from sideeye.model.recording import Injection, Into
 from sideeye.model.refusal import Reason, refuse
 
 _INT64_MAX = 2**63 - 1
@@ -105,10 +105,12 @@ class Supervisor:
             "grace_s": instructions.grace_s,
             "ops_max": min(instructions.limits.ops, _INT64_MAX),
             "data_bytes_max": min(instructions.limits.recorded_bytes, _INT64_MAX),
-            "kill_before": min(instructions.kill_before or 0, _INT64_MAX),
+            "kill_before": min(instructions.kill_before or injection.kill_before, _INT64_MAX),
             "hold_before": min(instructions.hold_before or 0, _INT64_MAX),
             "inject_at": min(injection.point, _INT64_MAX),
+            "inject_into": get_args(Into).index(injection.into),
             "inject_errno": injection.errno,
+            "inject_signal": injection.signal,
             "inject_lasting": injection.lasting,
             "inject_short_bytes": min(injection.short_bytes, _INT64_MAX),
             "overwrites_need_space": injection.overwrites_need_space,

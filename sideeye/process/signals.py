@@ -29,6 +29,9 @@ class SignalState(Struct, frozen=True):
     blocked: frozenset[int]
     ignored: frozenset[int]
 
+    def heeding(self, number: int) -> SignalState:
+        return SignalState(self.blocked - {number}, self.ignored - {number})
+
 
 _remembered: SignalState | None = None
 

@@ -52,7 +52,10 @@ class Session:
 
     def __enter__(self) -> Session:
         executable = locate(self._launch)
-        signal_state = signals.original()
+        signal_state, injection = signals.original(), self._instructions.injection
+        # A shell starts a background job, as sideeye may be, with SIGINT ignored.
+        if injection and injection.signal:
+            signal_state = signal_state.heeding(injection.signal)
         try:
             with signals.all_blocked():
                 self._start(executable, signal_state)

@@ -64,7 +64,7 @@ def record(
     """
     instructions = Instructions(
         timeout_s=timeout_s,
-        grace_s=GRACE_S,
+        grace_s=GRACE_S + (injection.grace_s if injection else 0),
         limits=limits,
         watch=Watch.OFF if on_change is None else Watch.RECORDING,
         state=_describe_state(site, initial),
@@ -103,6 +103,10 @@ def record(
             raise
         data.hand_to(store)
     _require_complete(transcript, site, initial, limits)
+    # After a signal, what outlives the first process is killed, as a service manager does it.
+    if (leftover := transcript.processes.still_writing) and not (injection and injection.signal):
+        path = transcript.namespace.path_of(leftover.writing)
+        raise refusals.not_quiescent(transcript.processes.who(leftover.pid), path)
     recording = _recording(launch, initial, transcript, outcome)
     return replace(recording, parents=transcript.processes.parents) if hold_before else recording
 
@@ -173,9 +177,6 @@ def _require_complete(transcript: Transcript, site: Site, initial: Tree, limits:
         raise refusals.too_large(why, limits)
     if why is Ending.STOPPED:
         raise refusals.supervisor_signalled()
-    if leftover := transcript.processes.still_writing:
-        path = transcript.namespace.path_of(leftover.writing)
-        raise refusals.not_quiescent(transcript.processes.who(leftover.pid), path)
 
 
 def _recording(

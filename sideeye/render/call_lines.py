@@ -29,7 +29,7 @@ def calls_around(finding: Finding) -> Iterator[Line]:
             hit = call.point == point
             yield line("mark", f"{text}  <-- {fault.mark}") if hit else line("call", text)
         else:
-            yield line("call" if call.point < point else "faint", text)
+            yield line("call" if call.point < point or fault.runs_on else "faint", text)
     if calls and not marked:
         yield mark
 
@@ -39,7 +39,7 @@ def _without_idle_ends(finding: Finding) -> list[Call]:
     calls, point = list(finding.calls), finding.crash_point
     while calls and calls[0].error and calls[0].point < point - 1:
         del calls[0]
-    runs_on = phrases_of(finding).strikes
+    runs_on = phrases_of(finding).strikes or phrases_of(finding).runs_on
     while calls and calls[-1].error and calls[-1].point > point and not runs_on:
         del calls[-1]
     return calls

@@ -19,6 +19,8 @@ class FaultPhrases(NamedTuple):
     once: str = ""
     lasting: str = ""
     """Sentences for an injection that is made once, and from then on."""
+    runs_on: bool = False
+    """It comes between two calls, and yet those after it are made."""
 
 
 def _failed_call(name: str) -> FaultPhrases:
@@ -31,6 +33,14 @@ PHRASES: dict[Fault, FaultPhrases] = {
     "power-loss": FaultPhrases("a power cut", "power cut"),
     "disk-full": _failed_call("a full disk"),
     "io-error": _failed_call("an I/O error on writing"),
+    "interrupt": FaultPhrases("a signal", "signal", runs_on=True),
+    "read-error": _failed_call("a failed read"),
+    "cross-device": FaultPhrases("a refused rename (EXDEV) and a crash", "crash"),
+}
+_BY_INJECTED = {
+    "SIGINT": FaultPhrases("Ctrl-C", "Ctrl-C (SIGINT)", runs_on=True),
+    "SIGTERM": FaultPhrases("SIGTERM", "SIGTERM", runs_on=True),
+    "EXDEV": FaultPhrases("a refused rename", "injected", "{call} fails with {error}"),
 }
 
 
@@ -40,4 +50,5 @@ def fault_of(exhibit: Exhibit) -> Fault:
 
 
 def phrases_of(exhibit: Exhibit) -> FaultPhrases:
-    return PHRASES[fault_of(exhibit)]
+    injected = exhibit.injected if isinstance(exhibit, Finding) else None
+    return (injected and _BY_INJECTED.get(injected.error)) or PHRASES[fault_of(exhibit)]

@@ -8,7 +8,13 @@ from sideeye.model.finding import Boundary, Call, Entry, Exhibit, Finding, Frame
 from sideeye.model.text import counted, shown
 from sideeye.render.faults import phrases_of
 
-_ERROR_MEANINGS = {"ENOSPC": "disk full", "EIO": "I/O error"}
+_ERROR_MEANINGS = {
+    "ENOSPC": "disk full",
+    "EIO": "I/O error",
+    "EMFILE": "too many open files",
+    "EACCES": "permission denied",
+    "EXDEV": "another filesystem",
+}
 _LIBRARY_PATHS = ("/usr/lib/", "/usr/local/lib/", "/usr/include/", "<", "../sysdeps/")
 _LIBRARY_PARTS = (
     "/lib/python3",
@@ -140,7 +146,8 @@ def guilty_calls(finding: Finding) -> list[Call]:
     if finding.power_cut is not None and finding.power_cut.lost:
         first = finding.power_cut.lost[0]
         return [first, *(call for call in sides if first.point < call.point < point)]
-    return sides[::-1] if phrases_of(finding).strikes or finding.success_claimed else sides
+    fault = phrases_of(finding)
+    return sides[::-1] if fault.strikes or fault.runs_on or finding.success_claimed else sides
 
 
 def relative(path: str, directory: str | None) -> str:

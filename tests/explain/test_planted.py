@@ -37,6 +37,10 @@ KNOWN = {
     "renamed_before_sync": Known("renamed_before_sync", 4, "rename", "(end)", ("write",)),
     "removed_before_sync": Known("removed_before_replacement", 4, "unlink", "(end)", ("write",)),
     "error_ignored": Known("error_ignored", 2, "open", "write"),
+    "cleanup_publishes_partial_file": Known("cleanup_publishes_partial_file", 2, "open", "rename"),
+    "cleanup_removes_only_copy": Known("cleanup_removes_only_copy", 4, "unlink", "unlink"),
+    "error_taken_for_absence": Known("error_taken_for_absence", 1, "(start)", "open-read"),
+    "temporary_file_elsewhere": Known("temporary_file_elsewhere", 3, "open", "write"),
 }
 
 

@@ -56,7 +56,7 @@ def describe(
     recording, as_numbered = model.calls_shown(world)
     point, lead = as_numbered.id.point, judgement.violations[0]
     after, before = neighbours(recording.ops, point)
-    points = [member.id.point for member in confirmed.group.members] + [world.id.point]
+    points = [model.point_shown(id) for id in (world.id, *(m.id for m in confirmed.group.members))]
     is_scratch = Scratch(plan.scratch, order.recording)
     consequence, truncated = consequences(
         order.recording.initial,

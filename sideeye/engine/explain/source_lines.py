@@ -9,22 +9,47 @@ from collections.abc import Iterable, Sequence
 from msgspec.structs import replace
 
 from sideeye.engine.order import Order
+from sideeye.engine.results import Confirmed
 from sideeye.engine.workspace import Pause, RealPath, Subject
 from sideeye.model.command import Launch
 from sideeye.model.finding import Call, CallSite, Finding
 from sideeye.model.op import Op, OpKind
-from sideeye.model.recording import Recording
+from sideeye.model.recording import Injection, Recording
 from sideeye.model.text import pasteable
 from sideeye.record.source_lines.locate import call_sites
 from sideeye.record.tracer import OnPause
 
 
-def with_source_lines(order: Order, findings: Sequence[Finding], at: RealPath) -> list[Finding]:
-    ops, timeout_s = order.recording.ops, max(30.0, 20 * order.recording.outcome.seconds)
+def with_source_lines(
+    confirmed: Sequence[Confirmed], findings: Sequence[Finding], at: RealPath
+) -> list[Finding]:
+    """For failures of one order. Those that show the recording's calls share one run."""
+    order, placed = confirmed[0].model.order, list(findings)
+    strikes = [each.model.strike_shown(each.world) for each in confirmed]
+    if plain := [place for place, strike in enumerate(strikes) if strike is None]:
+        located = _located(order, order.recording.ops, None, [findings[p] for p in plain], at)
+        for place, finding in zip(plain, located, strict=True):
+            placed[place] = finding
+    for place, (each, strike) in enumerate(zip(confirmed, strikes, strict=True)):
+        if strike is not None:
+            shown, _ = each.model.calls_shown(each.world)
+            (placed[place],) = _located(order, shown.ops, strike, [findings[place]], at)
+    return placed
+
+
+def _located(
+    order: Order,
+    ops: Sequence[Op],
+    strike: Injection | None,
+    findings: Sequence[Finding],
+    at: RealPath,
+) -> list[Finding]:
+    timeout_s = max(30.0, 20 * order.recording.outcome.seconds)
     points = {p for finding in findings for p in _guilty_points(finding) if 1 <= p <= len(ops)}
 
     def record(launch: Launch, on_pause: OnPause) -> Recording:
-        return at.record(Subject(launch, order.subject.initial), timeout_s, Pause(points, on_pause))
+        pause = Pause(points, on_pause, strike)
+        return at.record(Subject(launch, order.subject.initial), timeout_s, pause)
 
     order.job.progress("finding source lines")
     seen, sites = call_sites(order.subject.launch, points, at.scratch, record)

@@ -30,7 +30,7 @@ def explain(confirmed: Sequence[Confirmed], at: RealPath, results: Results) -> l
         return [describe(each, check_accepts_all=check_accepts_all) for each in confirmed]
     findings = [describe(each, at, check_accepts_all=check_accepts_all) for each in confirmed]
     if order.job.options.recording is None:
-        findings = with_source_lines(order, findings, at)
+        findings = with_source_lines(confirmed, findings, at)
     for model in dict.fromkeys(each.model for each in confirmed):
         places = [place for place, each in enumerate(confirmed) if each.model is model]
         places = [place for place in places if confirmed[place].standing != "accepted"]

@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 from sideeye.engine.faults.crash import Crash
+from sideeye.engine.faults.cross_device import CrossDevice
 from sideeye.engine.faults.injected import DiskFull, IoError
+from sideeye.engine.faults.interrupt import Interrupt
 from sideeye.engine.faults.model import FaultModel
 from sideeye.engine.faults.power_loss import PowerLoss
+from sideeye.engine.faults.read_error import ReadError
 from sideeye.judge.files import reach
 from sideeye.judge.files.rules import FileRules
 from sideeye.model.define import Fault
 from sideeye.model.recording import Recording
 from sideeye.model.resolve import Plan
 
-_KINDS: tuple[type[FaultModel], ...] = (Crash, PowerLoss, DiskFull, IoError)
+_KINDS: tuple[type[FaultModel], ...] = (
+    Crash,
+    PowerLoss,
+    DiskFull,
+    IoError,
+    Interrupt,
+    ReadError,
+    CrossDevice,
+)
 MODELS: dict[Fault, type[FaultModel]] = {kind.name: kind for kind in _KINDS}
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 from collections.abc import Sequence
 from typing import ClassVar, Literal
 
@@ -11,20 +10,16 @@ from msgspec.structs import replace
 from sideeye.diagnose.space import fits_in_freed_space
 from sideeye.engine.budget import Budget
 from sideeye.engine.faults.live import land
-from sideeye.engine.faults.model import FaultModel, Selection, sampled
+from sideeye.engine.faults.model import Selection, sampled
+from sideeye.engine.faults.runs_on import RunsOn, injection_of
 from sideeye.engine.workspace import Workspace
-from sideeye.judge.answers import words_of
-from sideeye.model.case import Case
-from sideeye.model.finding import Finding, InjectedError
-from sideeye.model.recording import Recording
+from sideeye.model.finding import Finding
 from sideeye.model.refusal import Refusal
 from sideeye.model.world import World, WorldId
 
 
-class _Injected(FaultModel):
+class _Injected(RunsOn):
     name: ClassVar[Literal["disk-full", "io-error"]]
-    why_live = "an error is injected into a real run"
-    confirmed_by = "live_run", "in a real run"
 
     def candidates(self, budget: Budget) -> Selection:
         from sideeye.faults.errors import injections
@@ -36,8 +31,7 @@ class _Injected(FaultModel):
         """Two after a failed sync: before the kernel forgets the dropped data, and after."""
         from sideeye.faults.errors import evicted_tree
 
-        injection = id.injection
-        assert injection is not None
+        injection = injection_of(id)
         world = land(
             self,
             replace(id, evicted=False),
@@ -53,36 +47,6 @@ class _Injected(FaultModel):
             return (world,)
         evicted = replace(world, id=replace(id, evicted=True), tree=tree)
         return (evicted, world) if id.evicted else (world, evicted)
-
-    def hides_the_fault(self, world: World) -> bool:
-        return world.ended
-
-    def locate(self, case: Case, point: int) -> WorldId | None:
-        if case.injection is None:
-            return None
-        return WorldId(point, injection=replace(case.injection, point=point), evicted=case.evicted)
-
-    def in_case(self, case: Case, world: World) -> Case:
-        return replace(case, injection=world.id.injection, evicted=world.id.evicted)
-
-    def calls_shown(self, world: World) -> tuple[Recording, World]:
-        assert world.run is not None
-        struck = (point for point, op in enumerate(world.run.ops, 1) if op.injected)
-        return world.run, replace(world, id=replace(world.id, point=next(struck, world.id.point)))
-
-    def in_finding(self, finding: Finding, world: World) -> Finding:
-        assert world.run is not None and world.id.injection is not None
-        injection, outcome = world.id.injection, world.run.outcome
-        injected = InjectedError(
-            error=errno.errorcode[injection.errno],
-            lasting=injection.lasting,
-            short_bytes=injection.short_bytes,
-            evicted=world.id.evicted,
-            exit_code=outcome.exit_code,
-            signal=outcome.signal,
-            operation_output=words_of(outcome),
-        )
-        return replace(finding, injected=injected)
 
 
 class DiskFull(_Injected):

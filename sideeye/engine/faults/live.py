@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from sideeye.engine.faults.model import FaultModel
+from sideeye.engine.order import Order
 from sideeye.engine.workspace import Kill, Strike, Workspace
 from sideeye.judge.answers import ending
 from sideeye.model.op import Op
@@ -24,6 +25,17 @@ _REFUSALS_OF_ONE_RUN = (
 )
 
 
+def struck_run(order: Order, strike: Strike, at: Workspace) -> Recording | Refusal:
+    """A refusal is returned if it is about this run alone, and otherwise raised."""
+    timeout_s = order.job.world_timeout_s(order.recording.outcome.seconds)
+    try:
+        return at.record(order.subject, timeout_s, strike)
+    except Refused as refused:
+        if refused.refusal.reason not in _REFUSALS_OF_ONE_RUN:
+            raise
+        return refused.refusal
+
+
 def land(
     model: FaultModel,
     id: WorldId,
@@ -31,38 +43,39 @@ def land(
     at: Workspace,
     *,
     struck: Callable[[Recording], bool],
+    guide: tuple[Recording, int] | None = None,
+    may_hang: bool = False,
 ) -> World | Refusal:
-    order, recording = model.order, model.order.recording
-    timeout_s = order.job.world_timeout_s(recording.outcome.seconds)
-    aim, miss = id.point, None
+    """`guide` is the run to follow and the point in it, if not the recording and the id's.
+
+    With `may_hang`, a run that is struck and then has to be killed leaves a world too.
+    """
+    order = model.order
+    recording, point = guide or (order.recording, id.point)
+    aim, miss = point, None
     for attempt in range(1, _ATTEMPTS + 1):
         strike = strike_at(aim)
-        try:
-            run = at.record(order.subject, timeout_s, strike)
-        except Refused as refused:
-            if refused.refusal.reason not in _REFUSALS_OF_ONE_RUN:
-                raise
-            return refused.refusal
-        if run.outcome.timed_out:
-            message = f"the operation, run live for call {id.point}, {ending(run.outcome)}"
+        run = struck_run(order, strike, at)
+        if isinstance(run, Refusal):
+            return run
+        if run.outcome.timed_out and not (may_hang and struck(run)):
+            message = f"the operation, run live for call {point}, {ending(run.outcome)}"
             return Refusal(Reason.CHILD_TIMED_OUT, message, "raise --world-timeout, if it is slow")
-        miss, runs_on = (
-            divergence(recording, id.point, run.ops[: aim - 1]),
-            not isinstance(strike, Kill),
-        )
+        miss = divergence(recording, point, run.ops[: aim - 1])
+        runs_on = not isinstance(strike, Kill)
         # A kill in front of a last sync that this run did not make leaves what its end leaves.
         if not (struck(run) or miss) and (runs_on or divergence(recording, recording.end, run.ops)):
-            miss = Divergence(id.point, recording.ops[id.point - 1], None)
+            miss = Divergence(point, next(iter(recording.ops[point - 1 : point]), None), None)
         # An error in a run that took another way is as real, and no derived world stands on it.
         if miss is None or (runs_on and struck(run) and attempt == _ATTEMPTS):
             ended = run.outcome.exit_code == order.job.plan.define.expected_status
             world = World(id, run.final, len(run.outcome.stdout), ended)
             return order.with_claim(world, can_lose_data=model.can_lose_data, run=run)
-        aim = max(1, min(aim, run.end) + miss.shift) if miss.shift else id.point
+        aim = max(1, min(aim, run.end) + miss.shift) if miss.shift else point
     assert miss is not None
     return Refusal(
         Reason.KILL_DID_NOT_LAND,
-        f"on its way to crash point {id.point} the operation took another way, {_ATTEMPTS} times: "
+        f"on its way to crash point {point} the operation took another way, {_ATTEMPTS} times: "
         f"call {miss.point} was {_named(miss.recorded)} in the recording, "
         f"and {_named(miss.live)} in the live run",
         "pin what decides its order: a hash seed (such as PYTHONHASHSEED=0 in env), the number "

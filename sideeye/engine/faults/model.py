@@ -17,7 +17,7 @@ from sideeye.model.define import Fault
 from sideeye.model.finding import Finding
 from sideeye.model.landmark import neighbours
 from sideeye.model.op import Op
-from sideeye.model.recording import Recording
+from sideeye.model.recording import Injection, Recording
 from sideeye.model.refusal import Refusal
 from sideeye.model.world import LostCall, World, WorldId
 
@@ -31,6 +31,8 @@ class LeftOut(Struct, frozen=True):
     """A limit of the user's, not the default budget, left worlds out."""
     families: tuple[str, ...] = ()
     partial_families: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    """For "Not tested": what the fault spares by design."""
 
 
 class Selection(Struct, frozen=True):
@@ -65,6 +67,19 @@ class FaultModel(ABC):
 
     def __init__(self, order: Order) -> None:
         self.order = order
+
+    @classmethod
+    def relied_on(cls, recording: Recording) -> str | None:
+        """For "Not tested" in a run without this fault: what the recording took for granted."""
+        return None
+
+    def prepare(self, at: Workspace) -> Refusal | None:
+        """Make any run that `candidates` needs. After a refusal no world can be judged."""
+        return None
+
+    def other_calls(self) -> Sequence[Op]:
+        """Those of such a run, which an aim may name too."""
+        return ()
 
     @abstractmethod
     def candidates(self, budget: Budget) -> Selection: ...
@@ -114,6 +129,17 @@ class FaultModel(ABC):
         """The operation was told of the fault, and exited as if all were well."""
         return False
 
+    def remark(self, world: World) -> str | None:
+        """A warning about a live run, whatever the judges make of its world."""
+        return None
+
+    def opening(self, id: WorldId, damaged: bytes | None) -> tuple[str, bytes | None] | None:
+        """The call and the path of a cause that the recording does not show. They go into its id.
+
+        `damaged` is the file that the rules object to, or None if a command objects.
+        """
+        return None
+
     def locate(self, case: Case, point: int) -> WorldId | None:
         """The case's world, given where its crash point lies in this recording."""
         return WorldId(point)
@@ -125,6 +151,14 @@ class FaultModel(ABC):
     def calls_shown(self, world: World) -> tuple[Recording, World]:
         """The run whose calls a finding shows, and the world as that run numbers it."""
         return self.order.recording, world
+
+    def point_shown(self, id: WorldId) -> int:
+        """Where the fault strikes among those calls."""
+        return id.point
+
+    def strike_shown(self, world: World) -> Injection | None:
+        """What makes a run repeat those calls, if the recording lacks some next to the fault."""
+        return None
 
     def lost_calls(self, id: WorldId) -> tuple[LostCall, ...]:
         return ()

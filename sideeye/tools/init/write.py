@@ -247,5 +247,5 @@ rerun = true
 # durable = true            # once the operation has exited, its change must survive
 
 [fault]
-kind = "crash"              # or "power-loss", "disk-full", "io-error", "all"
+kind = "crash"              # or "power-loss", "disk-full", "io-error", "all", "every"
 """
