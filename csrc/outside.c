@@ -11,6 +11,19 @@ void outside_note(enum record record, const struct place *place)
     }
 }
 
+/* Whoever opens a directory may learn all the names in it, which "*" stands for. */
+static void note_listing(const struct call *call)
+{
+    char buffer[2 * PATH_MAX], all[2 * PATH_MAX + 2];
+    const struct place *place = &call->first;
+    if (!is_open(call->row->action) || (call->flags & O_PATH) || opens_temporary(call)
+        || !place->exists || !S_ISDIR(place->status.st_mode))
+        return;
+    snprintf(all, sizeof all, "%s/*", place_path(place, buffer));
+    const char *path = all;
+    RECORD(R_NAMED, NAME(path));
+}
+
 /* A file that is written outside may be renamed in later. True if that needs the call's result. */
 static bool follow_content(struct task *task)
 {
@@ -33,8 +46,10 @@ enum need outside_begin(struct task *task)
         is_open(action) && (call->flags & (O_ACCMODE | O_CREAT | O_EXCL)) == (O_WRONLY | O_CREAT);
     if (options->excursion && first->directory_fd >= 0 && !only_writes)
         outside_note(R_NAMED, first);
-    if (options->excursion)
+    if (options->excursion) {
         outside_note(R_NAMED, &call->second);
+        note_listing(call);
+    }
     if (is_about_names(action))
         return RESULT;
     if (is_open(action) && (first->exists ? opens_temporary(call) : call->flags & O_CREAT))

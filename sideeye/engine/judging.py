@@ -17,6 +17,7 @@ from sideeye.engine.inference import Inference, Run, answered
 from sideeye.engine.order import Order, WorldKey
 from sideeye.engine.outside import prepare_live_runs
 from sideeye.engine.recorder import Recorder
+from sideeye.engine.residue import ResidueWatch, judge_without_residue
 from sideeye.engine.results import Way
 from sideeye.engine.tasks import (
     Ask,
@@ -25,7 +26,6 @@ from sideeye.engine.tasks import (
     RunLive,
     Task,
     ask_control,
-    judge_live,
     remote_options,
 )
 from sideeye.engine.tracing import Reply, ask
@@ -120,14 +120,16 @@ class Judging(Struct, frozen=True, kw_only=True):
     def live(self, model: FaultModel, ids: Iterable[WorldId]) -> Iterator[list[Judged]]:
         """The worlds of one run after another. What a worker left unjudged is run again, here."""
         if self.pool is None or not self.live_in_pool:
-            yield from (judge_live(model, id, self.at) for id in ids)
+            yield from (judge_without_residue(model, id, self.recorder) for id in ids)
             return
+        residue = ResidueWatch(self.recorder)
         for item, worlds in self.pool.map(RunLive(model.name, id) for id in ids):
             judgements = [each.judgement for each in worlds]
-            if any(each.unjudged or each.answers.need_asking_alone for each in judgements):
+            is_open = any(each.unjudged or each.answers.need_asking_alone for each in judgements)
+            if residue.is_in_sight() or is_open:
                 # A file that this run moves in and returns must not come and go under a worker.
                 self.pool.wait_until_idle()
-                worlds = judge_live(model, item.id, self.at)
+                worlds = judge_without_residue(model, item.id, self.recorder)
             yield worlds
 
     def settled(self, worlds: Sequence[Judged], *, confirming: bool = False) -> list[Judged]:

@@ -18,6 +18,7 @@ from sideeye.engine.recorder import Recorder
 from sideeye.engine.setup import set_up_again
 from sideeye.judge.answers import ending_with_words
 from sideeye.model.caveat import Blind, Caveat
+from sideeye.model.command import LISTING
 from sideeye.model.refusal import Reason, Refusal, Refused
 from sideeye.model.text import listed
 from sideeye.model.tree import lineage
@@ -41,9 +42,37 @@ class _Entry(Struct, frozen=True):
 _Entries = dict[bytes, _Entry | None]
 
 
-def changed_among(paths: Iterable[bytes], changes: AbstractSet[bytes]) -> set[bytes]:
-    """A directory above a path may have moved."""
-    return {path for path in paths if not changes.isdisjoint(lineage(path))}
+def changed_among(paths: Collection[bytes], changes: AbstractSet[bytes]) -> set[bytes]:
+    """A directory above a path may have moved. A listing stands for what changes in it."""
+    listings = {path for path in paths if os.path.basename(path) == LISTING}
+    named = set(paths) - listings
+    found = {path for path in named if not changes.isdisjoint(lineage(path))}
+    # An interpreter lists the directories of its modules, and then reads files that stay the same.
+    steady = filter(os.path.isfile, named - found if listings else ())
+    directories = set(map(os.path.dirname, listings)).difference(*map(lineage, steady))
+    return found | {path for path in changes if os.path.dirname(path) in directories}
+
+
+def reset_by_setup(paths: Collection[bytes], recorder: Recorder) -> set[bytes]:
+    """Those of them in which nothing of the last run is left once setup has run again."""
+    left = _entries(paths)
+    if "setup" not in recorder.job.plan.programs or not _set_up_again(paths, recorder):
+        return set()
+    now = _entries(paths)
+    return {path for path in paths if not (now[path] and _is_kept(path, left[path], now[path]))}
+
+
+def _set_up_again(paths: Collection[bytes], recorder: Recorder) -> bool:
+    """False if setup cannot be repeated."""
+    try:
+        set_up_again(recorder.job, recorder.at)
+    except Refused as refused:
+        if refused.refusal.reason is not Reason.SETUP_FAILED:
+            raise
+        said = f"{listed(sorted(paths))} as setup leaves it: setup failed when run again"
+        recorder.facts.caveats[Caveat(Blind.OTHER, said)] = None
+        return False
+    return True
 
 
 def prepare_live_runs(
@@ -57,19 +86,11 @@ def prepare_live_runs(
     at.before_run = None
     left, resets = _entries(shared), False
     has_setup = "setup" in job.plan.programs
-    if has_setup:
-        try:
-            set_up_again(job, at)
-        except Refused as refused:
-            if refused.refusal.reason is not Reason.SETUP_FAILED:
-                raise
-            said = f"{listed(sorted(shared))} as setup leaves it: setup failed when run again"
-            recorder.facts.caveats[Caveat(Blind.OTHER, said)] = None
-        else:
-            # Whether it removes what only a killed run leaves behind cannot be seen from here.
-            resets = _entries(shared) != left or None in left.values()
+    if has_setup and _set_up_again(shared, recorder):
+        # Whether it removes what only a killed run leaves behind cannot be seen from here.
+        resets = _entries(shared) != left or None in left.values()
 
-    known, drifting = set(shared), set(shared) & set(read)
+    known, drifting = set(shared), changed_among(read, set(shared)) & set(shared)
     starts, keeps_adding = _entries(drifting), True
     for _ in range(_ROUNDS):
         run, added = recorder.record_again(), set[bytes]()
@@ -77,7 +98,7 @@ def prepare_live_runs(
             seen = at.excursion(run.final, run.outcome.stdout, launch, order.panel.timeout_s)
             added |= changed_among(seen.read, run.outside_changes) - known
             if has_setup and not (seen.outcome.succeeded or seen.outcome.timed_out):
-                return _unjudgeable(
+                return unjudgeable(
                     f"{who} looks at {listed(sorted(shared))}, outside the state, and after "
                     f"setup and a whole run were repeated it {ending_with_words(seen.outcome)}"
                 )
@@ -94,13 +115,13 @@ def prepare_live_runs(
         if not (drifting or added):
             at.before_run = (lambda: set_up_again(job, at)) if resets else None
             return None
-    return _unjudgeable(
+    return unjudgeable(
         f"{who} reads {listed(sorted(drifting | added))}, outside the state, and every run of the "
         "operation changes that further, so each world would be judged on what earlier runs left"
     )
 
 
-def _unjudgeable(message: str) -> Refusal:
+def unjudgeable(message: str) -> Refusal:
     return Refusal(Reason.WORLDS_UNJUDGED, message, _ONE_STATE)
 
 

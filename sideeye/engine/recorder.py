@@ -43,6 +43,8 @@ class Recorder:
         """The outside paths that every recording changed, unlike those from mktemp."""
         self.habits: Habits | None = None
         """Learnt on the first order that needs them, for all."""
+        self.residue: dict[bytes, bool] = {}
+        """Outside paths that only struck runs have left, and whether setup resets each."""
         self._orders: list[list[Step]] = []
         self._common: set[bytes] | None = None
         self._file_names: set[bytes] = set()

@@ -46,6 +46,10 @@ class Outcome(Struct, frozen=True, kw_only=True):
         return self.exit_code == 0 and not self.timed_out
 
 
+LISTING = b"*"
+"""The name under which the opening of a directory is noted below it."""
+
+
 class Excursion(Struct, frozen=True, kw_only=True):
     """What a traced command did outside the state. Paths are absolute and resolved."""
 

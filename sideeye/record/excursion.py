@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from sideeye.model.command import Excursion, Launch
+from sideeye.model.command import LISTING, Excursion, Launch
 from sideeye.model.guard import Change, Trespass
 from sideeye.model.options import Limits
 from sideeye.native.journal import Changing
@@ -51,10 +51,12 @@ def excursion(
         instructions = replace(instructions, watch=Watch.RECORDING, state=state)
     outcome, transcript = trace_unrecorded(launch, instructions, on_change)
     outside = transcript.outside
+    # An interpreter lists its working directory in search of modules.
+    of_cwd = {os.path.join(os.fsencode(os.path.realpath(launch.cwd)), LISTING)}
     return Excursion(
         outcome=outcome,
-        named=outside.named,
-        read=outside.looked_at,
+        named=outside.named - of_cwd,
+        read=outside.looked_at - of_cwd,
         changed=outside.changed | ({_ANYTHING} if transcript.has_hidden_process else set()),
         ports=frozenset(outside.ports),
         names_output=outside.names_output,

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -100,3 +101,32 @@ def test_a_kill_comes_between_the_last_call_and_the_row_that_follows_it(project)
     assert (outcome(report), report.violations) == ("FAIL", 1)
     assert outcome(project.replay(report.case)) == "FAIL"
     assert outcome(project.explore(f"echo row >> ../log; {BY_RENAME}", **keys)) == "PASS"
+
+
+@pytest.mark.parametrize(
+    ("reset", "name", "verdict"), [("rm -rf ../wal", "1", "FAIL"), (":", "$$", "worlds_unjudged")]
+)
+def test_a_check_that_only_lists_the_log_depends_on_it(project, reset, name, verdict):
+    check = f'{OLD_OR_NEW}; [ -n "$(ls ../wal)" ] || ! grep -q ack "$SIDEEYE_OUTPUT"'
+    operation = f"echo ack; {BY_RENAME}; echo row > ../wal/{name}"
+    report = project.explore(operation, setup=f"{OLD}; {reset}; mkdir -p ../wal", check=check)
+    assert outcome(report) == verdict
+
+
+@pytest.mark.parametrize("script", [["-c", "import ast; {}"], ["tool/check.py"]])
+def test_an_interpreters_search_for_modules_depends_on_no_log(project, script):
+    source = "assert open('state/f', 'rb').read() in (b'old\\n', b'new\\n')"
+    (project.directory / "tool").mkdir()
+    (project.directory / "tool/check.py").write_text(f"import ast; {source}")
+    check = [sys.executable, "-S", *(word.format(source) for word in script)]
+    operation = f"echo row | tee -a ../log ../tool/log; {BY_RENAME}"
+    report = project.explore(operation, check=check, recordings=1)
+    assert (outcome(report), report.way) == ("PASS", "serial")
+
+
+def test_a_file_that_setup_moves_in_and_links_to_comes_back_once(project):
+    (project.directory / "data").write_text("old\n")
+    setup = ": > ../log; mv ../data f; ln -s state/f ../data"
+    assert outcome(project.explore(LATE, setup=setup, check=ACKED_ROW)) == "PASS"
+    data = project.directory / "data"
+    assert not data.is_symlink() and data.read_text() == "old\n"
