@@ -109,7 +109,7 @@ def _live_failure(model: FaultModel, group: Group, judging: Judging) -> _Failure
             f", but not in {_LIVE_RETRIES} further runs",
             "pin what varies between runs: threads, a hash seed, the clock",
         )
-    if not (judging.recorder.facts.outside_changes or judging.misleading):
+    if not (judging.recorder.facts.outside_changes or judging.misleading or found.judgement.is_own):
         return _judged_again(found.world, found.judgement, judging)
     # What that run left outside the state is gone, so only a new run can be judged again.
     needs_another = found.judgement.commands_object and found is first

@@ -33,6 +33,8 @@ class Judgement(Struct, frozen=True, gc=False):
     answers: Answers = NO_ANSWERS
     hang: Violation | None = None
     """What `on_timeout = "fail"` would have against an unjudged world."""
+    is_own: bool = False
+    """It is the fault model's, so only another run of that can repeat it."""
 
     @property
     def commands_object(self) -> bool:

@@ -19,6 +19,8 @@ class Rule(str, Enum):
     VIEW = "view"
     CHECKER = "checker"
     NEXT_RUN = "next_run"
+    NOT_SERIAL = "not_serial"
+    DEADLOCK = "deadlock"
 
 
 COMMAND_RULES = (Rule.VIEW, Rule.CHECKER)

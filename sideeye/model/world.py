@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
+from sideeye.model.overlap import Overlap
 from sideeye.model.recording import Injection, Recording
 from sideeye.model.tree import Tree
 
@@ -69,6 +70,8 @@ class World(Struct, frozen=True, gc=False):
     """The real run that left a live world."""
     saved_for: str | None = None
     """For the world of a case, whose calls are not kept: the rule that it broke."""
+    overlap: Overlap | None = None
+    """How the two copies fared, if `run` is of both."""
 
     @property
     def output(self) -> bytes:

@@ -16,7 +16,7 @@ from sideeye.model.text import shown
 from sideeye.model.world import World, WorldId
 
 _ATTEMPTS = 5
-_REFUSALS_OF_ONE_RUN = (
+REFUSALS_OF_ONE_RUN = (
     Reason.STATE_CHANGED_UNACCOUNTED,
     Reason.STATE_NOT_QUIESCENT,
     Reason.TRACE_TOO_LARGE,
@@ -31,7 +31,7 @@ def struck_run(order: Order, strike: Strike, at: Workspace) -> Recording | Refus
     try:
         return at.record(order.subject, timeout_s, strike)
     except Refused as refused:
-        if refused.refusal.reason not in _REFUSALS_OF_ONE_RUN:
+        if refused.refusal.reason not in REFUSALS_OF_ONE_RUN:
             raise
         return refused.refusal
 

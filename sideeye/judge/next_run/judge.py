@@ -35,7 +35,7 @@ from sideeye.model.violation import Rule, Violation, severity
 ROLE = "next run"
 
 # Some formats keep the time in steps of two seconds.
-_LATER_S = 2.05
+LATER_S = 2.05
 _VIOLATIONS_MAX = 32
 _VERBS = {
     Change.OPEN: "open {} for writing",
@@ -127,7 +127,7 @@ class Rerun:
 
     def _repeat_references(self, first: References, at: Runs) -> References:
         """Before a mismatch is believed, learn what differs between runs that nothing disturbs."""
-        time.sleep(max(0.0, self._made_at_s + _LATER_S - time.monotonic()))
+        time.sleep(max(0.0, self._made_at_s + LATER_S - time.monotonic()))
         once, twice = self._whole_runs(at)
         both = [*first.once, once], [*first.twice, twice]
         self._references = References(first.initial, *both, self._rules.is_scratch)
@@ -151,7 +151,7 @@ class Rerun:
     def _run(self, tree: Tree, launches: Sequence[Launch], at: Runs) -> Result:
         left = at.run_guarded(tree, launches, self._timeout_s)
         if isinstance(left, Trespass):
-            raise _Unjudged(_stopped(left, launches[0].state))
+            raise _Unjudged(stopped_by_guard(left, launches[0].state))
         return Result(left.outcomes[-1], left.tree, self._view(left.tree, at))
 
     def _view(self, tree: Tree, at: Runs) -> Outcome | None:
@@ -211,7 +211,7 @@ def _not_repeatable(outcome: Outcome) -> Refusal:
     )
 
 
-def _stopped(trespass: Trespass, state: str) -> Refusal:
+def stopped_by_guard(trespass: Trespass, state: str) -> Refusal:
     path = trespass.path.decode(errors="surrogateescape")
     if trespass.change is Change.UNSEEN:
         what = "started a program that may be run but not read, so its calls cannot be watched"

@@ -1,0 +1,1 @@
+"""Judge what two copies left by what they leave one after the other."""
