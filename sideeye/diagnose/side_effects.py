@@ -22,7 +22,8 @@ def side_effects(recording: Recording) -> Iterator[str]:
         if old.kind is Kind.SYMLINK:
             unlinked.append(path)
         elif old.kind is Kind.FILE and new.mode & ~old.mode & _OTHERS_ACCESS:
-            widened.append(f"{shown(path)} ({old.mode:04o} to {new.mode:04o})")
+            if not _is_backup(recording, path):
+                widened.append(f"{shown(path)} ({old.mode:04o} to {new.mode:04o})")
     if widened:
         yield f"a successful run widens the mode of {listed(widened)}"
     if unlinked:
@@ -30,3 +31,11 @@ def side_effects(recording: Recording) -> Iterator[str]:
             f"a successful run turns the symlink {listed(unlinked)} into a file, "
             "so what it pointed to no longer gets the changes"
         )
+
+
+def _is_backup(recording: Recording, path: bytes) -> bool:
+    """It is the old version of a file that stays, and has the mode that it had there."""
+    initial, final, inode = recording.initial, recording.final, recording.final.find(path)
+    if inode is None or (was := initial.get(inode)) is None or was.mode != final[inode].mode:
+        return False
+    return any(final.at(name) for name in initial.paths(inode))

@@ -26,7 +26,8 @@ def files_left(finding: Finding, *, verbose: bool) -> Iterator[Line]:
     damaged = [c for c in lasting if c.matches is None and c.path != finding.subject]
     detailed = [*named, *damaged][:_DETAILED_MAX]
     for item in detailed:
-        yield from file_in_detail(item, with_diffs=verbose or item is detailed[0])
+        is_lost = finding.harm == "data-loss" and item.path == finding.subject
+        yield from file_in_detail(item, with_diffs=verbose or item is detailed[0], is_lost=is_lost)
     rest = [c for c in lasting if c not in detailed and not _is_directory(c)]
     temporary = [c for c in consequence if not _is_lasting(c) and c not in detailed]
     for label, items in (
@@ -52,13 +53,18 @@ def every_file(consequence: Sequence[Consequence]) -> Iterator[Line]:
         yield line("plain", "The same as before the run and after it.")
 
 
-def file_in_detail(item: Consequence, *, with_diffs: bool = True) -> Iterator[Line]:
+def file_in_detail(
+    item: Consequence, *, with_diffs: bool = True, is_lost: bool = False
+) -> Iterator[Line]:
+    """`is_lost`: the next run did not bring its content back."""
     left = entry_state(item.crashed, "not there yet" if item.matches == "old" else "missing")
     if item.crashed is not None and (item.matches or (item.crashed.size and _is_lasting(item))):
         left = f"{_VERSIONS[item.matches]} ({left})"
     old, new = entry_state(item.before, "absent"), entry_state(item.completed, "absent")
     yield line("file", f"{item.path}: {left}; before the run {old}, after a whole run {new}")
     if survival := old_bytes(item):
+        if is_lost and item.old_bytes_at:
+            survival += " Save that copy before the next run."
         yield line("plain", survival)
     if with_diffs:
         yield from diffs(item)

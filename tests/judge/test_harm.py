@@ -13,6 +13,9 @@ OK = Outcome(exit_code=0)
 LOCKED = Outcome(exit_code=1, stderr=b"locked by 41\n")
 EXISTS = Outcome(exit_code=1, stderr=b"line 1: it exists\n")
 HANG = Outcome(signal=9, timed_out=True, seconds=10)
+SKIPS_ONE = Outcome(exit_code=1, stdout=b"at a\na: done\nat b\n")
+SKIPS_BOTH = Outcome(exit_code=1, stdout=b"at a\na: done\nat b\nb: done\n")
+PADDED = {"a": "old".ljust(999, "\0")}
 OLD, NEW = {"a": "old"}, {"a": "new", "b": "whole"}
 
 
@@ -77,6 +80,38 @@ TABLE = {
     "the same status for another reason": (
         case(after=NEW, ended=LOCKED, second=EXISTS),
         {"": "stuck"},
+    ),
+    "does the rest, and objects to what was done": (
+        case(after=NEW, ended=SKIPS_ONE, second=SKIPS_BOTH),
+        {},
+    ),
+    "objects to what was done, and leaves the rest": (
+        case(after={"a": "new"}, ended=SKIPS_ONE, second=SKIPS_BOTH),
+        {"": "stuck"},
+    ),
+    "objects to what was done, and to more": (
+        case(after=NEW, ended=Outcome(exit_code=1, stdout=b"a: done\nlocked\n"), second=SKIPS_BOTH),
+        {"": "stuck"},
+    ),
+    "fails without a word": (
+        case(after=NEW, ended=Outcome(exit_code=1), second=EXISTS),
+        {"": "stuck"},
+    ),
+    "done but for a backup": (
+        case(after=NEW, ended=EXISTS, second=EXISTS, once=[NEW | {"a.old": "old"}]),
+        {},
+    ),
+    "half a copy": (
+        case(after=OLD | {"a~": "o"}, ended=EXISTS, second=EXISTS, once=[OLD | {"a~": "old"}]),
+        {"": "stuck"},
+    ),
+    "half an entry in the padding": (
+        case(after={"a": "old ne".ljust(999, "\0")}, ended=LOCKED, damaged="a", old=PADDED),
+        {"a": "stuck"},
+    ),
+    "damage before the padding": (
+        case(after={"a": "olX".ljust(999, "\0")}, ended=LOCKED, damaged="a", old=PADDED),
+        {"a": "data-loss"},
     ),
     "half applied": (case(after=NEW | OLD, ended=EXISTS, second=EXISTS), {"": "stuck"}),
     "half made": (case(after={"a": "new"}, ended=EXISTS, second=EXISTS), {"": "stuck"}),

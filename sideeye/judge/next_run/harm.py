@@ -18,6 +18,7 @@ from sideeye.model.text import shown
 from sideeye.model.tree import Inode, Kind, same_value
 
 _PATHS_MAX = 32
+_PADDING_MIN = 512
 _SERIAL = re.compile(rb"[0-9a-f]*[0-9][0-9a-f]*")
 
 
@@ -80,10 +81,16 @@ def fate(
 
 
 def _ends_as_a_second_run(references: References, after: Result) -> bool:
-    """`already there` and `locked` may share a status, so the words count unless they vary."""
+    """`already there` and `locked` may share a status, so the words count unless they vary.
+
+    A run that does the rest of the work says some of a first run's lines and some of a second's.
+    """
     words = {result.said for result in references.twice}
     same_status = any(result.status == after.status for result in references.twice)
-    return same_status and (len(words) > 1 or after.said in words)
+    if not same_status or len(words) > 1 or after.said in words:
+        return same_status
+    of_first, of_second = references.once[0].lines, references.twice[0].lines
+    return after.lines <= of_first | of_second and bool(after.lines & (of_second - of_first))
 
 
 class _Files:
@@ -100,6 +107,8 @@ class _Files:
             return None if path in references.varying and _has_bytes(node) else "heals"
         # A half-applied migration has lost nothing.
         if stuck and sqlite.is_database(node) and not sqlite.read(self._tree, path).damage:
+            return "stuck"
+        if stuck and self._only_filled_padding(path):
             return "stuck"
         if not self._keeps_old_bytes(path):
             return "data-loss"
@@ -121,6 +130,7 @@ class _Files:
         return not any(self._tree.at(path) for path in self._references.removed) and not any(
             self._lack(path) or self._references.is_settled(path)
             for path in self._unlike_the_references
+            if self._tree.at(path) or not self._references.is_backup(path)
         )
 
     def differing(self) -> list[bytes]:
@@ -179,6 +189,16 @@ class _Files:
         if node is not None and node.content.starts_with(old.content):
             return True
         return (old.content.size, old.content.digest) in self._contents
+
+    def _only_filled_padding(self, path: bytes) -> bool:
+        """An archive or a preallocated log is added to by writing over the zeros at its end."""
+        old, node = self._references.initial.at(path), self._tree.at(path)
+        if old is None or node is None or node.content.size < old.content.size:
+            return False
+        start = old.content.first_difference(node.content)
+        if start is None or old.content.size - start < _PADDING_MIN:
+            return False
+        return old.content.punch(start, old.content.size) == old.content
 
     @cached_property
     def _contents(self) -> set[tuple[int, bytes]]:

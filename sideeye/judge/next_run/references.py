@@ -37,6 +37,12 @@ class Result(Struct, frozen=True):
     def said(self) -> str:
         return _NUMBER.sub("0", self.last_line)
 
+    @property
+    def lines(self) -> set[bytes]:
+        """All that it printed, with numbers masked."""
+        printed = self.outcome.stdout + b"\n" + self.outcome.stderr
+        return set(re.sub(rb"\d+", b"0", printed).splitlines()) - {b""}
+
 
 class References:
     """Each of `once` and `twice` holds repeats of one thing, which show what varies."""
@@ -77,6 +83,12 @@ class References:
     def is_settled(self, path: bytes) -> bool:
         """Every whole run leaves one value there, so it is no counter, log or backup."""
         return all(same(self._trees[0], other, path) for other in self._trees[1:])
+
+    def is_backup(self, path: bytes) -> bool:
+        """A whole run leaves there the old bytes of a file that stays, as in `a.old` or `a~`."""
+        original = path.removesuffix(b"~") if path.endswith(b"~") else path.rpartition(b".")[0]
+        old, final = self.initial.at(original), self.once[0].tree
+        return _is_file(old) and _is_file(final.at(original)) and same_value(old, final.at(path))
 
     def is_cache(self, path: bytes) -> bool:
         above = (b"", *lineage(path)) if self._caches else ()
