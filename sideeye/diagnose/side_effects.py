@@ -21,9 +21,12 @@ def side_effects(recording: Recording) -> Iterator[str]:
             continue
         if old.kind is Kind.SYMLINK:
             unlinked.append(path)
-        elif old.kind is Kind.FILE and new.mode & ~old.mode & _OTHERS_ACCESS:
-            if not _is_backup(recording, path):
-                widened.append(f"{shown(path)} ({old.mode:04o} to {new.mode:04o})")
+        elif (
+            old.kind is Kind.FILE
+            and new.mode & ~old.mode & _OTHERS_ACCESS
+            and not _is_backup(recording, path)
+        ):
+            widened.append(f"{shown(path)} ({old.mode:04o} to {new.mode:04o})")
     if widened:
         yield f"a successful run widens the mode of {listed(widened)}"
     if unlinked:

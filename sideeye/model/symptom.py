@@ -20,7 +20,9 @@ _FRAME = r"""(?xi)
 _ASIDE = r"""(?xi)
     ^\W*$ | ^\W*https?://\S+$ | \b(at|see|visit|to):?\s+<?https?://\S+$
     | ^\s*(hint|help|note|usage|tip): | ^\s*(see|try|please|examine|for\smore|for\shelp)\s
-    | ^(exit\sstatus\s\d+|aborted(\s\(core\sdumped\))?|Node\.js\sv\S+)$ | ^make\S*:\s\*\*\*"""
+    | ^(exit\sstatus\s\d+|aborted(\s\(core\sdumped\))?|Node\.js\sv\S+)$ | ^make\S*:\s\*\*\*
+    | \blogs?\b.*\s(found\sin|written\sto|available\sat):?\s+\S+$ | ^(\S+:\s+)?total\b.*\d$
+    | \bexiting\s(now|with\s.*previous\serrors)$"""
 _UNCAUGHT = (
     r"^(panic: |fatal error: |Exception in thread |Caused by: |[\w.$:]*(Error|Exception)(: |$))"
 )
