@@ -97,6 +97,11 @@ FAULT_FLAGS = (
         help="Strike only such calls, as in fsync. Repeatable.",
     ),
     _fault("--after", metavar="TEXT", help="Strike only once the operation has printed this."),
+    _fault(
+        "--crash-again/--no-crash-again",
+        default=None,
+        help="Also crash the recovery and the operation that follow a first fault.",
+    ),
 )
 DISPOSABLE_FLAG = _rerun(
     "--disposable",
@@ -170,7 +175,7 @@ def sources(values: Mapping[str, Any]) -> list[Source]:
         name = pasteable(values["program"]) or keys["operation"]
         return [Source(name, lambda _: Define(**keys, **fault))]
     if recording := values.get("recording"):
-        return [Source(recording, partial(_from_recording, recording, keys | fault))]
+        return [recording_source(recording, keys | fault)]
     if keys:
         missing = "--state DIR" if "state" not in keys else "--operation CMD, or `-- CMD ARG...`"
         ignored = f" Flags do not add to ./{DEFAULT_CONFIG}." * os.path.lexists(DEFAULT_CONFIG)
@@ -204,6 +209,10 @@ def config_source(path: str, overrides: Mapping[str, Any]) -> Source:
         return _overridden(read_config(path, limits), overrides)
 
     return Source(path, read, os.path.dirname(path) or ".")
+
+
+def recording_source(path: str, overrides: Mapping[str, Any]) -> Source:
+    return Source(path, partial(_from_recording, path, overrides))
 
 
 def _from_recording(path: str, overrides: Mapping[str, Any], limits: Limits) -> Define:

@@ -81,7 +81,7 @@ WORLD_FLAGS = (
         help="Run a check once for worlds that it cannot tell apart. Default: yes.",
     ),
     _world("--max-worlds", type=COUNT, help="Judge a sample of this many worlds."),
-    _world("--time-budget", "time_budget_s", type=TIME, help="Judge a sample for this long."),
+    _world("--time-budget", "time_budget_s", type=TIME, help="End the whole run in this time."),
     _world("--allow-partial", is_flag=True, help="Allow a PASS although worlds were skipped."),
     _world(
         "--check-timeout",

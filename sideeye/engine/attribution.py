@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from sideeye.engine.causes import Cause, Charge, Judged
+from sideeye.engine.deadline import OutOfTime
 from sideeye.engine.faults.model import FaultModel
 from sideeye.engine.judging import Judging
 from sideeye.engine.openings import REPLACE, Openings
@@ -101,7 +103,15 @@ class Attribution:
             return earlier or self._call_before(id.point)
 
         def fails(world: World) -> bool:
-            return sign in map(sign_of, order.judge(world, self._judging.at).violations)
+            if (
+                order.job.deadline.is_late
+                and order.panel.launches
+                and order.key(world) not in order.answers
+            ):
+                return False
+            with suppress(OutOfTime):
+                return sign in map(sign_of, order.judge(world, self._judging.at).violations)
+            return False
 
         if id.injection is not None:
             is_derivable = not self._judging.misleading and order.job.options.worlds != "live"

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from sideeye.engine.attribution import Attribution, sign_of
 from sideeye.engine.causes import Cause, Charge, Group, Judged, grouped
 from sideeye.engine.confirm import confirm
+from sideeye.engine.deadline import OutOfTime
 from sideeye.engine.faults.model import FaultModel, Selection
 from sideeye.engine.judging import Judging
 from sideeye.engine.results import FINDINGS_MAX, Confirmed, Sweep, Way
@@ -61,7 +62,7 @@ def examine(
     selection, done, failed = select(model), 0, 0
     failures = _Failures(model, judging, known, on_failure)
     runs = _live_runs if model.why_live else _derived_runs
-    for worlds in runs(model, selection.ids, judging):
+    for worlds in _while_there_is_time(runs(model, selection.ids, judging), sweep):
         done += 1
         for judged in worlds:
             _tally(sweep, judged, keep_passed=options._timeline)
@@ -147,6 +148,7 @@ class _Failures:
         self._new: list[_Charged] = []
         self._told_early = 0
         self._confirmed: dict[tuple[WorldId, Cause, Standing], Confirmed] = {}
+        self._latest: dict[tuple[Cause, Standing], Confirmed] = {}
 
     def add(self, judged: Judged) -> bool:
         """Whether it fails the run, whatever the later worlds hold."""
@@ -176,7 +178,16 @@ class _Failures:
         def charges(judged: Judged) -> list[Charge]:
             return self._weighed(judged, self._attribution.charges(judged, may_shrink=False))
 
-        return confirm(self._model, group, self._judging, charges)
+        try:
+            result = confirm(self._model, group, self._judging, charges)
+        except OutOfTime as ended:
+            message = (
+                f"a world fails ({group.lead.violation.observed}), but {ended.refusal.message}"
+            )
+            return self._latest.get(group.key) or replace(ended.refusal, message=message)
+        if isinstance(result, Confirmed):
+            self._latest[group.key] = result
+        return result
 
     def is_news(self, confirmed: Confirmed) -> bool:
         return (
@@ -244,6 +255,14 @@ def _first_hang(
                 detail="by judging that world alone at the real path",
             )
     return None
+
+
+def _while_there_is_time(runs: Iterator[list[Judged]], sweep: Sweep) -> Iterator[list[Judged]]:
+    """Worlds are begun in good time, so one that the budget ends is likely to hang."""
+    try:
+        yield from runs
+    except OutOfTime as ended:
+        sweep.doubts.append(ended.refusal)
 
 
 def _derived_runs(

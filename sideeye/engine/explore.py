@@ -2,31 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
+from sideeye.engine.ahead import Ahead
 from sideeye.engine.budget import Budget
+from sideeye.engine.deadline import OutOfTime
 from sideeye.engine.examine import examine
 from sideeye.engine.faults.catalogue import MODELS, require_something_to_fail
+from sideeye.engine.faults.model import FaultModel, Selection
 from sideeye.engine.inference import Inference
 from sideeye.engine.job import Job
 from sideeye.engine.judging import open_judging
 from sideeye.engine.order import Order, fit_order, start_panel
 from sideeye.engine.output_use import judges_read_output, late_output_warning
 from sideeye.engine.pipeline import concluded, gather, holding
-from sideeye.engine.recorder import Recorder
-from sideeye.engine.results import Confirmed, Results, Sweep, Way
+from sideeye.engine.recorder import RECORDINGS_ENOUGH, Recorder
+from sideeye.engine.results import Again, Confirmed, Results, Sweep, Way
 from sideeye.engine.setup import set_up
 from sideeye.engine.strace_oracle import consult_strace
 from sideeye.engine.workspace import RealPath, Subject
-from sideeye.model.define import Define
+from sideeye.model.define import Define, Fault
 from sideeye.model.options import Options
-from sideeye.model.refusal import Reason, refuse
+from sideeye.model.refusal import Reason, Refusal, Refused, refuse
 from sideeye.model.report import Report
+from sideeye.model.world import WorldId
 
 if TYPE_CHECKING:
     from sideeye.engine.explain.cases import Cases
 
+_TIME_FOR_RECORDINGS = 0.2
+"""Of a time budget."""
 _MISLED = (
     "a run of {} contradicted what had been inferred from a traced one, so all worlds were judged "
     "again with no inference. --no-infer does that from the start"
@@ -63,6 +71,9 @@ def explore_subject(job: Job, subject: Subject, at: RealPath, results: Results) 
 
     def record_orders(*, settled: bool) -> None:
         while recorder.wants_more(settled=settled):
+            is_spent = job.deadline.used > _TIME_FOR_RECORDINGS and not job.options.recordings
+            if is_spent and recorder.facts.count >= RECORDINGS_ENOUGH:
+                return
             recording, is_new = recorder.record()
             if job.options.allow_noop and not any(op.effects for op in recording.ops):
                 # It may have acknowledged work that it never did.
@@ -80,6 +91,15 @@ def explore_subject(job: Job, subject: Subject, at: RealPath, results: Results) 
     record_orders(settled=exploration.has_failed)
     exploration.examine_new_orders()
     exploration.finish()
+
+
+def _nothing_crashed_again(again: Again) -> Refusal:
+    said = [f"the {of}: {why}" for of, why in again.obstacles.items()] + again.stuck[:1]
+    return Refusal(
+        Reason.NOTHING_COULD_FAIL,
+        "\n".join(["crash_again found nothing to crash a second time", *said]),
+        "let the operation run twice and the check accept that, or declare a recovery",
+    )
 
 
 class Exploration:
@@ -105,7 +125,13 @@ class Exploration:
     def examine_new_orders(self) -> None:
         fail_fast = self.recorder.job.options.fail_fast
         while self.explored < len(self.orders) and not (fail_fast and self.has_failed):
-            inference = self._examine(self.orders[self.explored])
+            try:
+                inference = self._examine(self.orders[self.explored])
+            except OutOfTime as ended:
+                if not self.sweeps:
+                    raise
+                self.sweeps[-1].doubts.append(ended.refusal)
+                return
             if way := self.sweeps[-1].distrust:
                 if inference.has_misled:
                     self._infers = False
@@ -113,6 +139,7 @@ class Exploration:
                 elif not (self._forced and self._forced.name == "live"):
                     self._forced = way
                 # What was judged the distrusted way, passes included, counts for nothing.
+                self._results.again = None
                 self.sweeps.clear()
                 for order in self.orders:
                     order.forget_answers()
@@ -120,13 +147,16 @@ class Exploration:
     def finish(self) -> None:
         results = self._results
         job, at, explored = self.recorder.job, self.recorder.at, self.orders[: self.explored]
+        if (again := results.again) and not (again.worlds or job.options.shard):
+            self.sweeps[-1].doubts.append(_nothing_crashed_again(again))
         results.sweeps += self.sweeps
         results.answered = sum(len(order.answers) for order in explored)
         last = {sweep.fault for sweep in self.sweeps if sweep.order == self.explored}
         results.faults_stopped += (fault for fault in job.plan.faults if fault not in last)
         if explored:
             results.warnings += explored[0].panel.remarks()
-            results.output_is_read = judges_read_output(explored[0], at)
+            with suppress(OutOfTime):
+                results.output_is_read = judges_read_output(explored[0], at)
             if late := late_output_warning(explored[0], is_read=results.output_is_read):
                 results.warnings.append(late)
         if job.options._timeline:
@@ -147,22 +177,36 @@ class Exploration:
         return self._cases
 
     def _on_failure(self, confirmed: Confirmed) -> None:
+        if self.recorder.job.options.explain:
+            self.recorder.job.deadline.keep_time_to_explain()
         self._saved_cases().save_early(confirmed)
+
+    def _budget(self, order: Order, *, more_follows: bool) -> Budget:
+        job, place = order.job, (order.number - 1, len(self.orders))
+        return Budget(job.options, job.plan.faults, *place, job.deadline, more_follows=more_follows)
 
     def _examine(self, order: Order) -> Inference:
         options, faults = order.job.options, order.job.plan.faults
-        budget = Budget(options, faults, order.number - 1, len(self.orders))
+        budget = self._budget(order, more_follows=order.job.plan.define.crash_again)
         models = [MODELS[fault](order) for fault in faults]
+        judged_ids: dict[Fault, list[WorldId]] = {}
+
+        def select(ids: list[WorldId], model: FaultModel) -> Selection:
+            selection = model.select(budget)
+            return selection.noted_in(ids) if order.job.plan.define.crash_again else selection
+
         with open_judging(models, self.recorder, self._forced, infers=self._infers) as judging:
             if judging.misleading and order.job.plan.define.step:
                 message = f"the steps' read-outs come from derived worlds, but {judging.misleading}"
                 step = "move all that the view depends on into the state, or list it in disposable"
                 raise refuse(Reason.WORLDS_UNJUDGED, message, step)
             for model in models:
+                if judging.way.name == "parallel" and judging.pool and not judging.misleading:
+                    model.ahead = Ahead(order, judging.at)
                 known = {(s.fault, *c.group.key) for s in self.sweeps for c in s.confirmed}
                 sweep = examine(
                     model,
-                    lambda chosen: chosen.select(budget),
+                    partial(select, judged_ids.setdefault(model.name, [])),
                     judging,
                     known=known,
                     seeks_check=not self.has_failed and model is models[0],
@@ -170,5 +214,35 @@ class Exploration:
                 )
                 self.sweeps.append(sweep)
                 if sweep.distrust or (options.fail_fast and self.has_failed):
-                    break
+                    return judging.inference
+        if order.job.plan.define.crash_again:
+            self._crash_again(models, judged_ids, judging.misleading)
         return judging.inference
+
+    def _crash_again(
+        self,
+        models: Sequence[FaultModel],
+        judged_ids: Mapping[Fault, list[WorldId]],
+        misleading: str | None,
+    ) -> None:
+        from sideeye.engine.crash_again import SecondCrashes
+
+        order = models[0].order
+        job, firsts = order.job, self.sweeps[-len(models) :]
+        facts = self._results.again = self._results.again or Again()
+        budget = self._budget(order, more_follows=False)
+        try:
+            if misleading:
+                message = f"a second crash starts from a rebuilt world, but {misleading}"
+                step = "move all that the check depends on into the state"
+                raise refuse(Reason.WORLDS_UNJUDGED, message, step)
+            crashes = SecondCrashes(order, self.recorder, facts, self._on_failure)
+            for first, model in zip(firsts, models, strict=True):
+                known = {(c.model.name, *c.group.key) for s in self.sweeps for c in s.confirmed}
+                self.sweeps += crashes.sweeps(first, model, judged_ids[first.fault], budget, known)
+                if job.options.fail_fast and self.has_failed:
+                    return
+        except Refused as refused:
+            if refused.refusal.reason.ends_the_run:
+                raise
+            firsts[0].doubts.append(refused.refusal)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from typing import Any, get_args
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import asdict
 
+from sideeye.engine.deadline import Deadline
 from sideeye.judge.next_run.judge import Commands
 from sideeye.judge.panel import Panel, declared_panel
 from sideeye.model.command import Launch
@@ -30,6 +31,7 @@ class Job(Struct, frozen=True):
     """With symlinks resolved, once it is in custody."""
     fresh_state: bool = False
     """The state is emptied before setup."""
+    deadline: Deadline = field(default_factory=Deadline)
 
     def launch(self, key: str) -> Launch:
         plan, state = self.plan, self.state

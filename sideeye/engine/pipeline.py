@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 
 from msgspec.structs import replace
 
+from sideeye.engine.deadline import Deadline
 from sideeye.engine.job import Job, check_options
 from sideeye.engine.report import report
 from sideeye.engine.results import Results
@@ -58,7 +59,7 @@ def holding(define: Define, options: Options, results: Results) -> Iterator[tupl
     plan = resolve(define, os.getcwd())
     results.job = Job(plan, options, plan.state)
     check_options(options)
-    held = None
+    held, deadline = None, Deadline(options.time_budget_s)
     try:
         with ExitStack() as stack:
             with before_recording():
@@ -78,7 +79,7 @@ def holding(define: Define, options: Options, results: Results) -> Iterator[tupl
                 from sideeye.process.orphan import stop_when_orphaned
 
                 stack.enter_context(stop_when_orphaned())
-            results.job = job = Job(plan, options, held.state)
+            results.job = job = Job(plan, options, held.state, deadline=deadline)
             yield job, RealPath(job, held, stack)
     finally:
         results.kept += held.kept if held else ()
@@ -92,7 +93,11 @@ def before_recording(*keeping: Reason) -> Iterator[None]:
         yield
     except Refused as refused:
         reason = refused.refusal.reason
-        if reason.is_setup_error or reason in (Reason.PARENT_EXITED, *keeping):
+        if reason.is_setup_error or reason in (
+            Reason.PARENT_EXITED,
+            Reason.WORLDS_SKIPPED,
+            *keeping,
+        ):
             raise
         raise Refused(replace(refused.refusal, reason=Reason.ENVIRONMENT)) from None
 

@@ -24,7 +24,8 @@ from sideeye.engine.judging import open_judging
 from sideeye.engine.order import Order, fit_order, start_panel
 from sideeye.engine.pipeline import concluded, gather, holding
 from sideeye.engine.recorder import RECORDINGS_BEFORE_A_PASS, Recorder
-from sideeye.engine.results import Confirmed, Recorded, Results, Scope, Way
+from sideeye.engine.results import Confirmed, Recorded, Results, Scope, Sweep, Way
+from sideeye.engine.second_run import First, Restarts
 from sideeye.engine.setup import require_cwd, set_up
 from sideeye.engine.strace_oracle import consult_strace
 from sideeye.engine.workspace import RealPath, Subject
@@ -110,7 +111,7 @@ def _replay_afresh(
     job: Job, case: Case, subject: Subject, at: RealPath, results: Results, *, or_explore: bool
 ) -> list[tuple[Confirmed, Finding]]:
     recorder, panel, id = Recorder(job, subject, at), start_panel(job, subject, at), None
-    results.recorded = recorder.facts
+    results.recorded, second, case = recorder.facts, case, case.first or case
     while id is None and _worth_another_recording(recorder):
         recording, _ = recorder.record()
         if (point := find_point(case, recording)) is not None:
@@ -120,14 +121,19 @@ def _replay_afresh(
         # A call that the recording lacks can be looked for only now.
         if model.prepare(at) is None and case.spot:
             id = model.locate(case, id.point)
-    if id is None:
+
+    def gone(refusal: Refusal) -> list[tuple[Confirmed, Finding]]:
         if not or_explore:
-            raise Refused(_no_longer_applies(case, recording, recorder.facts))
+            raise Refused(refusal)
         results.warnings.append(
             "the case's crash point is gone, so every world was explored instead"
         )
+        results.scope, results.sweeps = Scope.EVERY_WORLD, []
         explore_subject(job, subject, at, results)
         return []
+
+    if id is None:
+        return gone(_no_longer_applies(case, recording, recorder.facts))
     recorder.facts.first, results.scope = recording, Scope.ONE_WORLD
     _, before = neighbours(recording.ops, id.point)
     now = absolute(os.fspath(case.define.state), before)
@@ -136,7 +142,14 @@ def _replay_afresh(
         results.warnings.append(f"the case's call was on {was}; now it is {shown(now)}")
     recorder.facts.strace = consult_strace(recorder, [recording])
     forced = Way("live", "the case was found by a real kill") if case.live else None
-    if confirmed := _examine_one(model, id, recorder, forced, results):
+    confirmed = _examine_one(model, id, recorder, forced, results)
+    if second.first and not confirmed:
+        sweep = _examine_second(second, model, id, recorder)
+        if isinstance(sweep, Refusal):
+            return gone(sweep)
+        results.sweeps.append(sweep)
+        confirmed = sweep.confirmed[:1]
+    if confirmed:
         return list(zip(confirmed, explain(confirmed, at, results), strict=True))
     try:
         require_something_to_fail(job.plan, recording)
@@ -145,10 +158,33 @@ def _replay_afresh(
     return []
 
 
+def _examine_second(
+    case: Case, model: FaultModel, id: WorldId, recorder: Recorder
+) -> Sweep | Refusal:
+    """A case's second crash, given its first world. A Refusal if that crash point is gone."""
+    from sideeye.engine.crash_again import examine_second
+
+    assert case.second_run is not None
+    restarts, worlds = Restarts(model.order, recorder), model.worlds(id, recorder.at)
+    if isinstance(worlds, Refusal):
+        raise Refused(worlds)
+    if obstacle := restarts.obstacle(case.second_run, model):
+        message = f"the {case.second_run} cannot be crashed a second time: {obstacle}"
+        return Refusal(Reason.CASE_NO_LONGER_APPLIES, message, "add --or-explore")
+    order = restarts.run(case.second_run, First(model, worlds[0]))
+    second, point = MODELS[case.fault](order), find_point(case, order.recording)
+    if point is None or (found := second.locate(case, point)) is None:
+        return _no_longer_applies(case, order.recording, order.recorder.facts)
+    return examine_second(second, lambda _: only(found), is_small=True)
+
+
 def _replay_stored(
     job: Job, case: Case, states: SavedStates, saved: Finding, at: RealPath, results: Results
 ) -> list[tuple[Confirmed, Finding]]:
     results.scope = Scope.SAVED_WORLD
+    if case.first:
+        message = "a second crash is judged by both runs, and only its own world is saved"
+        raise refuse(Reason.STATE_INCOMPLETE, message, "replay without --stored")
     subject = Subject(job.launch("operation"), states.initial)
     outcome = Outcome(exit_code=job.plan.define.expected_status, stdout=states.final_output)
     ends = Recording(
@@ -192,6 +228,8 @@ def _define(case: Case, given: Define | None, or_explore: bool) -> Define:
     given = replace(given, rerun=given.rerun or case.define.rerun)
     if case.define.on_timeout == "fail":
         given = replace(given, on_timeout="fail")
+    if case.first:
+        given, case = replace(given, crash_again=True), case.first
     is_modelled = MODELS[case.fault].needs_filesystem
     if not is_modelled and not or_explore:
         return given

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import get_args
 
 from msgspec.structs import replace
 
@@ -10,14 +11,22 @@ from sideeye.diagnose.side_effects import side_effects
 from sideeye.engine.causes import Judged
 from sideeye.engine.faults.catalogue import MODELS
 from sideeye.engine.job import Job
-from sideeye.engine.results import FINDINGS_MAX, Recorded, Results, Scope, StraceOpinion, Sweep
+from sideeye.engine.results import (
+    FINDINGS_MAX,
+    Again,
+    Recorded,
+    Results,
+    Scope,
+    StraceOpinion,
+    Sweep,
+)
 from sideeye.engine.verdict import why_unjudged, witness_said
 from sideeye.judge.files.reach import is_judged, touched_paths
 from sideeye.judge.files.rules import FileRules
 from sideeye.judge.next_run.judge import ROLE as NEXT_RUN
 from sideeye.model.define import FAULTS, Fault
 from sideeye.model.effects import Create
-from sideeye.model.finding import Exhibit, Finding
+from sideeye.model.finding import Exhibit, Finding, SecondRun
 from sideeye.model.op import OpKind
 from sideeye.model.recording import Recording
 from sideeye.model.refusal import Reason, Refusal
@@ -250,6 +259,7 @@ def _with_sweeps(made: Report, job: Job, results: Results) -> Report:
         made = replace(
             made,
             coverage=coverage,
+            crashed_again=results.again and _crashed_again(results.again),
             aimed=job.plan.aim and str(job.plan.aim),
             explored=sum(each.worlds for each in coverage) + orders,
             violations=sum(each.failing for each in coverage),
@@ -263,6 +273,14 @@ def _with_sweeps(made: Report, job: Job, results: Results) -> Report:
         made,
         checker=f"{panel.name} passed the controls and judged {judged}",
         checker_worlds=made.explored if complete else None,
+    )
+
+
+def _crashed_again(again: Again) -> str:
+    runs = (f"{counted(again.explored[of], 'run')} of the {of}" for of in get_args(SecondRun))
+    return (
+        f"{counted(again.worlds, 'world')} of a second crash, from "
+        f"{counted(again.first_worlds, 'sound world')}; explored in {' and '.join(runs)}"
     )
 
 
@@ -340,7 +358,11 @@ def _not_tested(results: Results) -> Iterator[str]:
         yield f"the built-in rules on scratch: {listed(plan.scratch)}"
     if recorded.outside_changes:
         yield f"files changed outside the state: {listed(sorted(recorded.outside_changes))}"
-    yield "other inputs and starting states, and a crash during recovery"
+    if results.again is None:
+        yield "other inputs and starting states, and a crash during recovery"
+        return
+    yield from (f"a second crash in the {of}: {why}" for of, why in results.again.obstacles.items())
+    yield "other inputs and starting states, and a third crash"
 
 
 def _untested_faults(faults: Sequence[Fault], together: str) -> str:
@@ -398,6 +420,11 @@ def _warnings(job: Job, results: Results) -> Iterator[str]:
         yield from job.plan.aim.misses(calls, first.outcome.stdout)
     if job.options.allow_noop and recorded.outside_changes and not results.sweeps:
         yield f"the operation changed {listed(sorted(recorded.outside_changes))}, outside the state"
+    if stuck := results.again and results.again.stuck:
+        yield (
+            f"the operation does not finish on {counted(len(stuck), 'sound world')}, so it was not "
+            f"crashed again there; --rerun judges that\n{stuck[0]}"
+        )
     if recorded.leftovers:
         yield f"the operation left {listed(recorded.leftovers)} running, which was stopped"
     if recorded.output_capped:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from enum import Enum
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from sideeye.engine.causes import Group, Judged
 from sideeye.engine.faults.model import Confirmation, FaultModel, LeftOut
@@ -14,7 +15,7 @@ from sideeye.judge.panel import Judgement
 from sideeye.model.accept import Accept, Standing
 from sideeye.model.caveat import Caveat
 from sideeye.model.define import Fault
-from sideeye.model.finding import Finding
+from sideeye.model.finding import Finding, SecondRun
 from sideeye.model.op import Op
 from sideeye.model.recording import Recording
 from sideeye.model.refusal import Refusal
@@ -106,12 +107,26 @@ class Sweep(Struct, kw_only=True):
     """The earliest world that the check or view rejects, when that leads no finding."""
     hang: Confirmed | None = None
     """The first world that is unjudged because a command hangs on it."""
+    is_second: bool = False
+    """Its worlds are those of a second crash, which followed this fault."""
     distrust: Way | None = None
     """A failure did not hold up. Everything is to be judged again, in this more careful way."""
 
     @property
     def violating(self) -> list[Judged]:
         return self.failing + self.excused
+
+
+class Again(Struct, kw_only=True):
+    """About all the second crashes together."""
+
+    first_worlds: int = 0
+    worlds: int = 0
+    explored: Counter[SecondRun] = field(default_factory=Counter)
+    """Runs whose every crash point was a candidate, one for each sequence of calls."""
+    obstacles: dict[SecondRun, str] = {}
+    stuck: list[str] = []
+    """How the operation failed on sound worlds."""
 
 
 class Results(Struct, kw_only=True):
@@ -122,6 +137,7 @@ class Results(Struct, kw_only=True):
     case_points: int = 0
     shard: Shard | None = None
     recorded: Recorded | None = None
+    again: Again | None = None
     sweeps: list[Sweep] = []
     faults_stopped: list[Fault] = []
     """By --fail-fast."""

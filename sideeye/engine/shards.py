@@ -124,7 +124,7 @@ def _identity(job: Job, saved: SavedRecordings) -> str:
     """Shards belong together only if they cut the same worlds and judge them alike."""
     plan, options = job.plan, job.options
     judges = [job.describe(key) for key in ("view", "check") if key in plan.programs]
-    if plan.define.rerun:
+    if plan.define.runs_on_worlds:
         judges += (job.describe(k) for k in ("recovery", "operation") if k in plan.programs)
     same = (
         saved.digest,
@@ -132,7 +132,7 @@ def _identity(job: Job, saved: SavedRecordings) -> str:
         (plan.faults, plan.define.filesystem, plan.define.strict, plan.define.durable),
         (plan.marker, plan.builtin, plan.scratch, sorted(plan.define.env.items())),
         (plan.define.fail_on, plan.define.on_timeout, [e.conditions for e in plan.accept]),
-        (plan.define.step, plan.aim),
+        (plan.define.step, plan.aim, plan.define.crash_again),
         (options.max_worlds, options.max_orders, options.worlds, options.exhaustive),
     )
     return sha256(ascii(same).encode()).hexdigest()[:32]

@@ -41,6 +41,8 @@ class Subject(Struct, frozen=True):
 
     launch: Launch
     initial: Tree
+    is_guarded: bool = False
+    """It starts from a faulted world, whose damage it might spread to outside files."""
 
 
 class Kill(Struct, frozen=True):
@@ -89,6 +91,10 @@ class Workspace(ABC):
 
     def record(self, subject: Subject, timeout_s: float, how: How | None = None) -> Recording:
         """One traced run. Its `final` is what the disk then holds, unless strace is the oracle."""
+        with self._job.deadline.limit(subject.launch.role, timeout_s) as allowed_s:
+            return self._record(subject, allowed_s, how)
+
+    def _record(self, subject: Subject, timeout_s: float, how: How | None) -> Recording:
         if self.before_run:
             self.before_run()
         self._site.show(subject.initial, stable_order=True)
@@ -98,7 +104,9 @@ class Workspace(ABC):
             if isinstance(how, Strace) and how.as_oracle:
                 return recording
             paths = self._site.differences(recording.final)
-            is_whole = recording.outcome.exit_code == self._job.plan.define.expected_status
+            is_operation = subject.launch.role == "operation"
+            expected = self._job.plan.define.expected_status if is_operation else 0
+            is_whole = recording.outcome.exit_code == expected
             if paths and is_whole and not (isinstance(how, Kill) or _injection(how)):
                 raise unaccounted(paths, recording.not_tested)
         except Unaccounted as error:
@@ -108,6 +116,8 @@ class Workspace(ABC):
                 refusal = replace(refusal, message=message)
             raise Refused(refusal) from None
         except Trespassed as stopped:
+            if subject.is_guarded:
+                raise _stopped_by_the_guard(subject.launch.role, stopped.trespass.path) from None
             raise _left_to_the_real_path(stopped.trespass.path) from None
         if not paths:
             return recording
@@ -120,32 +130,36 @@ class Workspace(ABC):
 
     def run(self, tree: Tree, output: bytes, launch: Launch, timeout_s: float) -> Outcome:
         """Run a command on a world. Nothing that it does there reaches the next one."""
-        return self._worker().judge(tree, output, launch, timeout_s=timeout_s)
+        with self._job.deadline.limit(launch.role, timeout_s) as allowed_s:
+            return self._worker().judge(tree, output, launch, timeout_s=allowed_s)
 
     def excursion(self, tree: Tree, output: bytes, launch: Launch, timeout_s: float) -> Excursion:
         """The same, traced."""
-        return self._worker().excursion(tree, output, launch, timeout_s=timeout_s)
+        with self._job.deadline.limit(launch.role, timeout_s) as allowed_s:
+            return self._worker().excursion(tree, output, launch, timeout_s=allowed_s)
 
     def observe(
         self, tree: Tree, output: bytes, launch: Launch, timeout_s: float
     ) -> Observed | None:
         """`run`, with the footprint. None if there is none, and then the run counts for nothing."""
-        return self._worker().observe(tree, output, launch, timeout_s=timeout_s)
+        with self._job.deadline.limit(launch.role, timeout_s) as allowed_s:
+            return self._worker().observe(tree, output, launch, timeout_s=allowed_s)
 
     def run_guarded(
         self, tree: Tree, launches: Sequence[Launch], timeout_s: float, *, observed: bool = False
     ) -> Aftermath | Trespass:
         """Run commands in turn on a world, unless one would change a protected outside file."""
         options = self._job.options
-        return self._worker().run_guarded(
-            tree,
-            launches,
-            self.guard,
-            timeout_s=timeout_s,
-            limits=options.limits,
-            deny=options.deny,
-            observed=observed,
-        )
+        with self._job.deadline.limit("next run", timeout_s) as allowed_s:
+            return self._worker().run_guarded(
+                tree,
+                launches,
+                self.guard,
+                timeout_s=allowed_s,
+                limits=options.limits,
+                deny=options.deny,
+                observed=observed,
+            )
 
     @property
     @abstractmethod
@@ -188,7 +202,9 @@ class Workspace(ABC):
             limits=options.limits,
             deny=options.deny,
             on_arrival=self._on_arrival,
-            on_change=self._on_change(injected=isinstance(how, Hold) or bool(_injection(how))),
+            on_change=stopping(self.guard)
+            if subject.is_guarded
+            else self._on_change(injected=isinstance(how, Hold) or bool(_injection(how))),
             kill_before=how.before if isinstance(how, Kill) else None,
             injection=how.last_op if isinstance(how, Kill) else _injection(how),
             pause_at=how.points if isinstance(how, Pause) else (),
@@ -221,7 +237,8 @@ class RealPath(Workspace):
         """Run a command whose changes are wanted, such as setup, on whatever is there."""
         from sideeye.workers.runners import change
 
-        return change(self._site, launch, timeout_s=timeout_s, limits=self._job.options.limits)
+        with self._job.deadline.limit(launch.role, timeout_s) as allowed_s:
+            return change(self._site, launch, timeout_s=allowed_s, limits=self._job.options.limits)
 
     def let_arrivals_stay(self) -> None:
         """What has been moved in so far belongs to every world, and is returned only at the end."""
@@ -242,7 +259,7 @@ class RealPath(Workspace):
     def _on_change(self, *, injected: bool) -> OnChange | None:
         if injected:
             return partial(self._lookout.save_if_removed, usual=self.usual_changes)
-        return self._lookout.note if self._job.plan.define.rerun else None
+        return self._lookout.note if self._job.plan.define.runs_on_worlds else None
 
     def _on_arrival(self, outside_path: bytes, tree: Tree, inode: InodeId, now_at: bytes) -> None:
         self._custody.note_arrival(outside_path, tree, inode, now_at)
@@ -301,6 +318,14 @@ def _injection(how: object) -> Injection | None:
     if isinstance(how, Pause):
         return how.injection
     return how if isinstance(how, Injection) else None
+
+
+def _stopped_by_the_guard(role: str, path: bytes) -> Refused:
+    message = (
+        f"the {role}, run again, was stopped before it changed {shown(path) or 'files unseen'}"
+    )
+    step = "move that file into the state, or list it in disposable if its content does not matter"
+    return refuse(Reason.WORLDS_UNJUDGED, f"{message} outside the state", step)
 
 
 def _left_to_the_real_path(path: bytes) -> Refused:

@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 
 from sideeye.formats.case_versions import (
     VERSIONS,
+    CaseFile,
     CaseV100,
     CaseV101,
     DefineV100,
@@ -34,8 +35,8 @@ from sideeye.model.recording import Injection
 from sideeye.model.report import CONTRACT_VERSION
 from sideeye.model.version import VERSION
 
-_LATER_FIELDS = ("midway", "at_once", "spot")
-_LATER_KEYS = ("terminal", "disposable", "step", "only_paths", "only_calls", "after")
+_LATER_FIELDS = ("first", "second_run", "midway", "at_once", "spot")
+_LATER_KEYS = ("terminal", "disposable", "step", "only_paths", "only_calls", "after", "crash_again")
 _PATH_KEYS = ("state", "cwd", "stdin")
 _COMMAND_KEYS = ("operation", "setup", "check", "view")
 
@@ -54,7 +55,14 @@ def parse_case(data: bytes, path: AnyPath) -> Case:
         known = ", ".join(map(str, VERSIONS))
         raise malformed(subject, f"has case_version {version!r}; this sideeye reads {known}")
     stored = converted(fields, VERSIONS[version], f"{subject} (version {version})")
+    if isinstance(stored, CaseV101):
+        first = stored.first
+        if (first is None) != (stored.second_run is None) or (first and first.first):
+            raise malformed(subject, "needs first and second_run together, and only once")
+    return _loaded(stored, version, path, subject)
 
+
+def _loaded(stored: CaseFile, version: int, path: AnyPath, subject: str) -> Case:
     define = asdict(stored.define)
     directory = Path(os.path.realpath(os.path.dirname(path)))
     for key in _PATH_KEYS:
@@ -67,12 +75,19 @@ def parse_case(data: bytes, path: AnyPath) -> Case:
     shared["define"] = Define(**define)
     if shared.get("injection"):
         shared["injection"] = Injection(**asdict(shared["injection"]))
+    if shared.get("first"):
+        shared["first"] = _loaded(shared["first"], version, path, subject)
     return Case(version=version, point=stored.k, **shared)
 
 
 def dump_case(case: Case) -> bytes:
+    return dump_document(_stored(case))
+
+
+def _stored(case: Case) -> CaseV100:
     fields = {key: value for key, value in asdict(case).items() if key not in ("version", "point")}
     fields["define"] = stored_define(case.define)
+    fields["first"] = case.first and _stored(case.first)
     fields["has_functions"] = case.has_functions or holds_functions(case.define)
     later = _later_fields(case)
     fields = {key: fields[key] for key in fields if key in later or key not in _LATER_FIELDS}
@@ -85,14 +100,12 @@ def dump_case(case: Case) -> bytes:
         fields["injection"] = kind(
             **{k: getattr(case.injection, k) for k in kind.__struct_fields__}
         )
-    return dump_document(
-        shape(
-            schema="sideeye/case",
-            sideeye_version=VERSION,
-            contract_version=CONTRACT_VERSION,
-            k=case.point,
-            **fields,
-        )
+    return shape(
+        schema="sideeye/case",
+        sideeye_version=VERSION,
+        contract_version=CONTRACT_VERSION,
+        k=case.point,
+        **fields,
     )
 
 
@@ -103,6 +116,7 @@ def fingerprint(case: Case) -> str:
     world = (case.fault, case.point, case.ops_total, case.prefix_hash, lost, injection)
     later: list[object] = [*_later_fields(case)]
     later += filter(None, (case.spot, case.injection and case.injection.signal))
+    later += [fingerprint(case.first), case.second_run] if case.first else []
     return sha256(dump_document((*world, case.evicted, case.violation, *later))).hexdigest()[:16]
 
 
@@ -116,7 +130,7 @@ def holds_functions(define: Define) -> bool:
 
 
 def _saved_commands(define: Define) -> tuple[str, ...]:
-    return (*_COMMAND_KEYS, "recovery") if define.reruns else _COMMAND_KEYS
+    return (*_COMMAND_KEYS, "recovery") if define.runs_on_worlds else _COMMAND_KEYS
 
 
 def stored_define(define: Define) -> DefineV100:
@@ -125,7 +139,9 @@ def stored_define(define: Define) -> DefineV100:
     if define.on_timeout != "unknown":
         fields["on_timeout"] = define.on_timeout
     if define.reruns:
-        fields |= {"rerun": True, "recovery": define.recovery}
+        fields["rerun"] = True
+    if define.runs_on_worlds:
+        fields["recovery"] = define.recovery
     for key in _LATER_KEYS:
         if value := getattr(define, key):
             fields[key] = value if isinstance(value, str | bool) else tuple(value)

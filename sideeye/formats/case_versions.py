@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from sideeye.model.case import CASE_VERSION, LATEST_CASE_VERSION, Landmark
 from sideeye.model.define import Fault, FaultChoice, Filesystem, FirstFault
+from sideeye.model.finding import SecondRun
 from sideeye.model.options import Deniable
 from sideeye.model.recording import Into
 from sideeye.model.world import LostCall, Spot
@@ -81,6 +82,7 @@ class DefineV101(DefineV100, kw_only=True):
     only_paths: tuple[str, ...] = ()
     only_calls: tuple[str, ...] = ()
     after: str | None = None
+    crash_again: bool = False
 
 
 class InjectionV100(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -154,6 +156,8 @@ class CaseV101(CaseV100, kw_only=True, tag=LATEST_CASE_VERSION):
     deny: tuple[Deniable, ...] = ()  # type: ignore[assignment]
     midway: bool = False
     at_once: bool = False
+    first: CaseV101 | None = None
+    second_run: SecondRun | None = None
     spot: Spot | None = None
 
 

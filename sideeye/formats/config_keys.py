@@ -131,6 +131,9 @@ class FaultSection(_Section, frozen=True, kw_only=True):
         _Text | UnsetType,
         _key("Strike only once this text is on stdout.", "a string, not empty", '"ready"'),
     ] = UNSET
+    crash_again: Annotated[
+        bool, _switch("Also crash the recovery and the operation that follow a first fault.")
+    ] = False
 
 
 class RecoverySection(_Section, frozen=True, kw_only=True):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from msgspec import Struct
 
 from sideeye.model.define import Define, Fault
+from sideeye.model.finding import SecondRun
 from sideeye.model.options import Deniable
 from sideeye.model.recording import Injection
 from sideeye.model.tree import Tree
@@ -55,6 +56,9 @@ class Case(Struct, frozen=True, kw_only=True):
     deny: tuple[Deniable, ...] = ()
     live: bool = False
     """The world was found by a real kill and cannot be trusted to a derived one."""
+    first: Case | None = None
+    second_run: SecondRun | None = None
+    """For a second crash: the world that was started from, and what was run on it."""
 
 
 class Omission(Struct, frozen=True, kw_only=True):

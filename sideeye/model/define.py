@@ -53,6 +53,8 @@ class Define(Struct, frozen=True, kw_only=True):
     only_calls: Sequence[str] = ()
     after: str | None = None
     """These three are the aim: faults strike only such calls, once this text is printed."""
+    crash_again: bool = False
+    """Explore a crash in the recovery, and in the operation, from each kind of sound world."""
     rerun: bool = False
     """Judge each world by running the operation on it again."""
     invariant: Literal["rerun"] | None = None
@@ -68,8 +70,13 @@ class Define(Struct, frozen=True, kw_only=True):
     """Known findings, each with the keys of an `[[accept]]` entry."""
     apparatus: Sequence[str] = ()
     recovery: Command | None = None
-    """With `rerun` it goes before each next run, and so is saved with a case."""
+    """With `rerun` or `crash_again` it bears on the verdict, and so is saved with a case."""
     recovery_check: Command | None = None
+
+    @property
+    def runs_on_worlds(self) -> bool:
+        """The operation is run on what a fault left, after the recovery if one is declared."""
+        return self.reruns or self.crash_again
 
     @property
     def reruns(self) -> bool:

@@ -156,6 +156,20 @@ class Exhibit(Document, frozen=True, kw_only=True):
     recovery: RecoveryResult | None = None
 
 
+SecondRun = Literal["recovery", "operation"]
+
+
+class FirstFault(Document, frozen=True, kw_only=True):
+    """What came before a second crash."""
+
+    fault: Fault
+    crash_point: int
+    after: Boundary
+    before: Boundary
+    second_run: SecondRun
+    """What was then run, and crashed. The finding's own calls are those of this run."""
+
+
 class Finding(Exhibit, frozen=True, kw_only=True):
     """The inherited fields describe the simplest of its worlds."""
 
@@ -179,6 +193,7 @@ class Finding(Exhibit, frozen=True, kw_only=True):
     hint: str | None = None
     power_cut: PowerCut | None = None
     injected: InjectedError | None = None
+    first_fault: FirstFault | None = None
     written_bytes: int | None = None
     """The kill came inside the write before the crash point, which had placed this much."""
     id: str | None = None

@@ -50,6 +50,12 @@ class Reason(str, Enum):
     def is_setup_error(self) -> bool:
         return self in _SETUP_ERRORS
 
+    @property
+    def ends_the_run(self) -> bool:
+        """Nothing more can be run, so it is never set down to one world."""
+        broken = (Reason.PARENT_EXITED, Reason.STORE_CORRUPTED, Reason.STATE_REWRITE_FAILED)
+        return self.is_setup_error or self in broken
+
 
 _SETUP_ERRORS = frozenset(
     {

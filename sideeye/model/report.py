@@ -132,6 +132,7 @@ class Report(Observed, frozen=True, kw_only=True):
     recordings: int | None = None
     orders_explored: int | None = None
     coverage: tuple[Coverage, ...] = ()
+    crashed_again: str | None = None
     aimed: str | None = None
     """Where faults were allowed to strike, if not everywhere."""
     way: WayName | None = None

@@ -81,9 +81,9 @@ def resolve(define: Define, base: str = "/") -> Plan:
     commands = {
         key: _command(key, value, base) for key, value in written.items() if value is not None
     }
-    stands_alone = define.reruns and "recovery" in commands
+    stands_alone = define.runs_on_worlds and "recovery" in commands
     if ("recovery" in commands) != ("recovery_check" in commands) and not stands_alone:
-        step = "give both or neither; with rerun = true the command may stand alone"
+        step = "give both or neither; with rerun or crash_again the command may stand alone"
         raise Invalid("recovery", "needs both a command and a check", step)
     _check_scalars(define)
     state = _path("state", define.state, base)

@@ -6,7 +6,7 @@ from typing import TypeGuard
 
 from sideeye.model.finding import Boundary, Call, Entry, Exhibit, Finding, Frame, InjectedError
 from sideeye.model.text import counted, shown
-from sideeye.render.faults import phrases_of
+from sideeye.render.faults import PHRASES, phrases_of
 
 _ERROR_MEANINGS = {
     "ENOSPC": "disk full",
@@ -71,6 +71,14 @@ def _damage(exhibit: Exhibit) -> str:
 
 
 def moment(exhibit: Exhibit, state: str | None) -> str:
+    said = _moment_in_its_run(exhibit, state)
+    if not (isinstance(exhibit, Finding) and (first := exhibit.first_fault)):
+        return said
+    then = f"{PHRASES[first.fault].name} at call {first.crash_point}"
+    return f"{said}, in the {first.second_run} that is run after {then}"
+
+
+def _moment_in_its_run(exhibit: Exhibit, state: str | None) -> str:
     finding, fault = exhibit if isinstance(exhibit, Finding) else None, phrases_of(exhibit)
     names = {call.point: call_name(call) for call in finding.calls} if finding else {}
     after = names.get(exhibit.crash_point - 1) or _boundary(exhibit.after, state)

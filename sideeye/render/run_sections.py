@@ -127,6 +127,8 @@ def _explored(report: Report) -> Iterator[Line]:
         text += f"; shard {report.shard.index} of {report.shard.count}"
     yield line("prose", text)
     yield from (line("prose", _coverage(each, report.verdict)) for each in report.coverage)
+    if report.crashed_again:
+        yield line("prose", f"among them {report.crashed_again}")
     if not report.coverage:
         yield line("prose", f"{counted(report.explored, 'world')}, {report.violations:,} failing")
 

@@ -51,18 +51,24 @@ def checkout(path: AnyPath, directory: AnyPath, limits: Limits) -> CheckedOut:
     """Write the crashed state. Returns what is missing from it."""
     with open_saved(path, limits) as opened:
         states = _states(opened, path)
-        tree, devices = _disarmed(states.crashed) if opened.is_bundle else (states.crashed, ())
-        target = Path(directory)
-        _prepare(target)
-        try:
-            write_tree(tree, str(target))
-        except Refused as refused:
-            raise refuse(
-                Reason.ENVIRONMENT,
-                f"{shown_path(target)} is incomplete: {refused.refusal.message}",
-                "remove it, and check out where there is room and you may write",
-            ) from refused
+        devices = write_out(states.crashed, directory, is_foreign=opened.is_bundle)
         return CheckedOut(states.omissions, devices)
+
+
+def write_out(tree: Tree, directory: AnyPath, *, is_foreign: bool) -> tuple[bytes, ...]:
+    """Into a new directory. Returns the devices that were left out of a foreign tree."""
+    tree, devices = _disarmed(tree) if is_foreign else (tree, ())
+    target = Path(directory)
+    _prepare(target)
+    try:
+        write_tree(tree, str(target))
+    except Refused as refused:
+        raise refuse(
+            Reason.ENVIRONMENT,
+            f"{shown_path(target)} is incomplete: {refused.refusal.message}",
+            "remove it, and check out where there is room and you may write",
+        ) from refused
+    return devices
 
 
 def bundle(case_path: AnyPath, output: AnyPath, budget_bytes: int, limits: Limits) -> Bundled:

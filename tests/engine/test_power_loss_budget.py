@@ -64,7 +64,8 @@ def test_a_lowered_budget_holds_for_the_linear_worlds_too_and_is_no_plain_pass(p
 
 def test_an_exhaustive_run_that_is_out_of_time_is_no_pass(project):
     report = explore(project, SOUND, exhaustive=True, time_budget_s=1e-9)
-    assert (outcome(report), report.coverage[0].complete) == ("worlds_skipped", False)
+    assert outcome(report) == "worlds_skipped"
+    assert not any(coverage.complete for coverage in report.coverage)
 
 
 def test_fail_fast_does_not_build_the_rest(project):

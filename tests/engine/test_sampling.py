@@ -35,7 +35,6 @@ def test_a_sample_is_spread_over_the_run(project):
 def test_a_time_budget_skips_worlds(project):
     report = project.explore(appends(200), check="sleep 0.05; grep -q old f", time_budget_s=0.3)
     assert outcome(report) == "worlds_skipped"
-    assert report.coverage[0].worlds + report.coverage[0].skipped == 201
 
 
 def test_fail_fast_stops_at_the_first_failure(project):

@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from msgspec.structs import asdict, replace
 
 from sideeye.engine.explain.finding import describe
+from sideeye.engine.faults.model import FaultModel
 from sideeye.engine.job import Job
 from sideeye.engine.report import not_tested
 from sideeye.engine.results import Confirmed, Results
+from sideeye.engine.second_run import SecondOrder
 from sideeye.formats.saved import Earlier, remove_case, save_finding
 from sideeye.model.case import Case, SavedStates
 from sideeye.model.evidence import ExhibitName
@@ -64,7 +66,8 @@ def _save(
     earlier: Earlier | None = None,
 ) -> Finding:
     order, world = confirmed.model.order, confirmed.world
-    job, recording = order.job, order.recording
+    job = order.first.model.order.job if isinstance(order, SecondOrder) else order.job
+    recording = order.recording
     states = SavedStates(
         initial=recording.initial,
         final=recording.final,
@@ -106,8 +109,16 @@ def replay_line(job: Job, work: str, case: str, *flags: str) -> str:
 
 
 def _case(confirmed: Confirmed) -> Case:
-    model, id = confirmed.model, confirmed.world.id
-    job, ops = model.order.job, model.order.recording.ops
+    order, rule = confirmed.model.order, confirmed.judgement.violations[0].rule.value
+    case = _case_of(confirmed.model, confirmed.world, rule)
+    if not isinstance(order, SecondOrder):
+        return case
+    first = _case_of(order.first.model, order.first.world, rule)
+    return replace(case, define=first.define, first=first, second_run=order.of)
+
+
+def _case_of(model: FaultModel, world: World, rule: str) -> Case:
+    job, ops, id = model.order.job, model.order.recording.ops, world.id
     after, before = neighbours(ops, id.point)
     case = Case(
         define=replace(job.plan.define, state=job.state),
@@ -120,11 +131,11 @@ def _case(confirmed: Confirmed) -> Case:
         after_path=absolute(job.state, after),
         before_class=before.kind.value if before else END,
         before_path=absolute(job.state, before),
-        violation=confirmed.judgement.violations[0].rule.value,
+        violation=rule,
         landmark=landmark(ops, id.point),
         deny=tuple(job.options.deny),
     )
-    return model.in_case(case, confirmed.world)
+    return model.in_case(case, world)
 
 
 def _own_command() -> list[str]:

@@ -12,11 +12,13 @@ from sideeye.diagnose.consequence import consequences
 from sideeye.diagnose.diagnosis import Diagnoser
 from sideeye.diagnose.mending import Mender
 from sideeye.engine.results import Confirmed
+from sideeye.engine.second_run import SecondOrder
 from sideeye.engine.workspace import Workspace
 from sideeye.judge.panel import Judgement
 from sideeye.model.finding import (
     Boundary,
     Finding,
+    FirstFault,
 )
 from sideeye.model.landmark import END, START, absolute, neighbours
 from sideeye.model.op import Op
@@ -108,6 +110,8 @@ def describe(
         paths = tuple(dict.fromkeys((lead.path, *paths)))
     finding = replace(_identified(finding, confirmed), paths=tuple(map(decoded, paths)))
     finding = model.in_finding(finding, world)
+    if isinstance(order, SecondOrder):
+        finding = replace(finding, first_fault=_first_fault(order))
     return replace(finding, hint=_hint(confirmed, finding, check_accepts_all))
 
 
@@ -189,6 +193,18 @@ def invariant(judgement: Judgement) -> str:
     else:
         return "the checker (L2)"
     return f"{name}, and the checker" if judgement.check_objects else f"{name} ({level})"
+
+
+def _first_fault(order: SecondOrder) -> FirstFault:
+    model, point, state = order.first.model, order.first.world.id.point, order.job.state
+    after, before = neighbours(model.order.recording.ops, point)
+    return FirstFault(
+        fault=model.name,
+        crash_point=point,
+        after=boundary(state, after, START),
+        before=boundary(state, before, END),
+        second_run=order.of,
+    )
 
 
 def boundary(state: str, op: Op | None, otherwise: str) -> Boundary:

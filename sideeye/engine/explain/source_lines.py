@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from sideeye.engine.order import Order
 from sideeye.engine.results import Confirmed
-from sideeye.engine.workspace import Pause, RealPath, Subject
+from sideeye.engine.workspace import Pause, RealPath
 from sideeye.model.command import Launch
 from sideeye.model.finding import Call, CallSite, Finding
 from sideeye.model.op import Op, OpKind
@@ -49,7 +49,7 @@ def _located(
 
     def record(launch: Launch, on_pause: OnPause) -> Recording:
         pause = Pause(points, on_pause, strike)
-        return at.record(Subject(launch, order.subject.initial), timeout_s, pause)
+        return at.record(replace(order.subject, launch=launch), timeout_s, pause)
 
     order.job.progress("finding source lines")
     seen, sites = call_sites(order.subject.launch, points, at.scratch, record)

@@ -7,11 +7,13 @@ from itertools import groupby
 
 from msgspec.structs import replace
 
+from sideeye.engine.deadline import OutOfTime
 from sideeye.engine.explain.cases import Cases
 from sideeye.engine.explain.finding import describe
 from sideeye.engine.explain.recovery import try_recovery
 from sideeye.engine.explain.source_lines import with_source_lines
 from sideeye.engine.results import Confirmed, Results, Scope
+from sideeye.engine.second_run import SecondOrder
 from sideeye.engine.workspace import RealPath
 from sideeye.judge.commands.check import Check
 from sideeye.model.finding import Finding
@@ -19,18 +21,40 @@ from sideeye.model.world import World
 
 
 def explain(confirmed: Sequence[Confirmed], at: RealPath, results: Results) -> list[Finding]:
-    """For failures of one order."""
-    order, check_accepts_all = confirmed[0].model.order, _check_accepts_all(results)
+    """For failures of one order. Each step adds to the findings, for as long as there is time."""
+    check_accepts_all = _check_accepts_all(results)
+    findings = [describe(each, check_accepts_all=check_accepts_all) for each in confirmed]
+    if confirmed[0].model.order.job.options.explain:
+        try:
+            _improve(findings, confirmed, at, results, check_accepts_all=check_accepts_all)
+        except OutOfTime:
+            results.warnings.append(
+                "the time budget ended before the findings were fully explained"
+            )
+    return findings
+
+
+def _improve(
+    findings: list[Finding],
+    confirmed: Sequence[Confirmed],
+    at: RealPath,
+    results: Results,
+    *,
+    check_accepts_all: bool,
+) -> None:
+    order = confirmed[0].model.order
 
     def fails(world: World) -> bool:
+        order.job.deadline.require_time()
         judgement = order.judge(world, at)
         return bool(judgement.violations or judgement.unjudged)
 
-    if not order.job.options.explain:
-        return [describe(each, check_accepts_all=check_accepts_all) for each in confirmed]
-    findings = [describe(each, at, check_accepts_all=check_accepts_all) for each in confirmed]
+    order.job.deadline.require_time()
+    if order.panel.launches:
+        findings[:] = [describe(c, at, check_accepts_all=check_accepts_all) for c in confirmed]
     if order.job.options.recording is None:
-        findings = with_source_lines(confirmed, findings, at)
+        order.job.deadline.require_time()
+        findings[:] = with_source_lines(confirmed, findings, at)
     for model in dict.fromkeys(each.model for each in confirmed):
         places = [place for place, each in enumerate(confirmed) if each.model is model]
         places = [place for place in places if confirmed[place].standing != "accepted"]
@@ -38,9 +62,11 @@ def explain(confirmed: Sequence[Confirmed], at: RealPath, results: Results) -> l
         advised = model.advise([findings[place] for place in places], ids, fails)
         for place, finding in zip(places, advised, strict=True):
             findings[place] = finding
+    if isinstance(order, SecondOrder):
+        return
     crashed = [each.world.tree for each in confirmed]
     recovered = try_recovery(order.job, order.recording.final, crashed, at, results)
-    return [replace(f, recovery=r) for f, r in zip(findings, recovered, strict=True)]
+    findings[:] = [replace(f, recovery=r) for f, r in zip(findings, recovered, strict=True)]
 
 
 def explain_and_save(cases: Cases, at: RealPath, results: Results) -> None:
@@ -50,7 +76,8 @@ def explain_and_save(cases: Cases, at: RealPath, results: Results) -> None:
         by_check = sweeps[0].first_by_check
         confirmed = [each for sweep in sweeps for each in sweep.confirmed]
         confirmed += [by_check] if by_check else []
-        explained = explain(confirmed, at, results) if confirmed else []
+        runs = (list(same) for _, same in groupby(confirmed, key=lambda each: each.model.order))
+        explained = [finding for same in runs for finding in explain(same, at, results)]
         for failure, finding in zip(confirmed, explained, strict=True):
             if failure is by_check:
                 results.by_check = cases.save(failure, finding, "checker")

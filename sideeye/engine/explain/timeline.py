@@ -27,7 +27,10 @@ _FILES_MAX = 12
 
 
 def timeline(order: Order, sweeps: Sequence[Sweep], at: Workspace) -> Timeline:
-    ops, sweeps = order.recording.ops, [sweep for sweep in sweeps if sweep.order == order.number]
+    ops, sweeps = (
+        order.recording.ops,
+        [s for s in sweeps if s.order == order.number and not s.is_second],
+    )
     details, unjudged = [], set(range(1, order.recording.end))
     for sweep in sweeps:
         shown = {

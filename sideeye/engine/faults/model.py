@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import ClassVar, Literal
 
 from msgspec import Struct
 
+from sideeye.engine.ahead import Ahead
 from sideeye.engine.budget import Budget
 from sideeye.engine.order import Order
 from sideeye.engine.workspace import Workspace
@@ -44,6 +45,16 @@ class Selection(Struct, frozen=True):
     left_out: Callable[[int], LeftOut]
     """Given how many were judged."""
 
+    def noted_in(self, taken: list[WorldId]) -> Selection:
+        """The same, adding each id to the list as it is taken."""
+
+        def ids() -> Iterator[WorldId]:
+            for id in self.ids:
+                taken.append(id)
+                yield id
+
+        return Selection(ids(), self.total, self.left_out)
+
 
 class FaultModel(ABC):
     """One fault over one order. Making one costs nothing."""
@@ -64,6 +75,9 @@ class FaultModel(ABC):
     """Where its worlds are real enough to need no other proof."""
     saved: Finding | None = None
     """Where its one world was saved with a case: what was found in it then."""
+
+    ahead: Ahead | None = None
+    """Workers for shrinking and advising, where its worlds were judged side by side."""
 
     def __init__(self, order: Order) -> None:
         self.order = order

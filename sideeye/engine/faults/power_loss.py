@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from sideeye.diagnose.calls import describe_call
+from sideeye.engine.ahead import Ahead
 from sideeye.engine.budget import Budget
 from sideeye.engine.faults.crash import Crash
 from sideeye.engine.faults.model import Fails, FaultModel, LeftOut, Selection
@@ -80,11 +82,17 @@ class PowerLoss(FaultModel):
         )
 
     def simplest(self, id: WorldId, fails: Fails) -> WorldId:
-        job, space = self.order.job, self._losses
-        if not job.options.explain:
+        job = self.order.job
+        if not job.options.explain or job.deadline.is_late:
             return id
+
+        def still_fails(world: World) -> bool:
+            is_wanted = not job.deadline.is_late and self.is_aimed(world.id)
+            return is_wanted and fails(self._with_claim(world))
+
         job.progress("shrinking")
-        return space.shrink(id, lambda w: self.is_aimed(w.id) and fails(self._with_claim(w)))
+        with self._workers() as ahead:
+            return self._losses.shrink(id, still_fails, ahead)
 
     def struck(self, id: WorldId) -> Iterator[Op]:
         """Also those that it loses, and the last one before them."""
@@ -153,7 +161,8 @@ class PowerLoss(FaultModel):
         def fails_as_claimed(world: World) -> bool:
             return fails(self._with_claim(world))
 
-        fix = self._losses.fix(lossy, fails_as_claimed, most, linear=linear)
+        with self._workers() as ahead:
+            fix = self._losses.fix(lossy, fails_as_claimed, most, linear=linear, ahead=ahead)
         syncs = tuple(
             AddedSync(
                 path=decoded(sync.path) or ".",
@@ -169,6 +178,9 @@ class PowerLoss(FaultModel):
                 cut = replace(cut, narrow=narrow, fix=syncs, fix_outcome=fix.outcome)
             advised.append(replace(finding, power_cut=cut))
         return advised
+
+    def _workers(self) -> AbstractContextManager[Ahead | None]:
+        return self.ahead if self.ahead and self.ahead.pays else nullcontext()
 
     def _limits(self, share: int | None) -> tuple[int | None, bool]:
         """The budget, given a share of --max-worlds, and whether the linear worlds may exceed it.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from sideeye.faults.power_loss import lost_calls
 from sideeye.faults.power_loss.enumeration import Enumeration
 from sideeye.faults.power_loss.fix import Fix, find_fix
-from sideeye.faults.power_loss.shrink import Judge, shrink
+from sideeye.faults.power_loss.shrink import Ahead, Judge, shrink
 from sideeye.faults.power_loss.space import Space
 from sideeye.model.define import Filesystem
 from sideeye.model.options import POWER_LOSS_WORLDS_DEFAULT
@@ -63,11 +63,13 @@ class PowerLoss:
         return self._enumeration.skipped if self._enumeration else 0
 
     def world(self, id: WorldId) -> World:
-        return self._space.world(self._space.survivors(id), id)
+        return self._space.world_of(id)
 
-    def shrink(self, id: WorldId, fails: Callable[[World], bool]) -> WorldId:
+    def shrink(
+        self, id: WorldId, fails: Callable[[World], bool], ahead: Ahead | None = None
+    ) -> WorldId:
         space = self._space
-        return space.id_of(shrink(space, space.survivors(id), Judge(space, fails)))
+        return space.id_of(shrink(space, space.survivors(id), Judge(space, fails, ahead)))
 
     def needs_unseen_order(self, id: WorldId, fails: Callable[[World], bool]) -> bool:
         """Whether a world fails only because names are in an order that no real cut has shown."""
@@ -95,9 +97,12 @@ class PowerLoss:
         budget: int | None = POWER_LOSS_WORLDS_DEFAULT,
         *,
         linear: bool = True,
+        ahead: Ahead | None = None,
     ) -> Fix:
+        judge = Judge(self._space, fails, ahead)
+
         def explore_again(altered: Space) -> tuple[Enumeration, Iterator[World]]:
             enumeration = Enumeration(altered, self._claim_size)
-            return enumeration, enumeration.worlds(budget, linear=linear)
+            return enumeration, judge.prepared(altered, enumeration.worlds(budget, linear=linear))
 
-        return find_fix(self._space, failing, Judge(self._space, fails), explore_again)
+        return find_fix(self._space, failing, judge, explore_again)

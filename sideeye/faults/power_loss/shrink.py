@@ -2,21 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from itertools import groupby
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby, islice
+from typing import Protocol
 
 from sideeye.faults.power_loss.bits import Mask, mask_of, members
 from sideeye.faults.power_loss.space import Space, Survivors
-from sideeye.model.world import World
+from sideeye.model.world import World, WorldId
 from sideeye.model.world_key import WorldKeys
 
 _TRIALS_MAX = 400
+_WORLDS_AHEAD_PER_WORKER = 16
+
+
+class Ahead(Protocol):
+    """Judges several worlds at once, so that asking about each of them later costs nothing."""
+
+    width: int
+
+    def is_answered(self, world: World) -> bool: ...
+
+    def ask(self, make: Callable[[WorldId], World], worlds: Iterable[World]) -> None: ...
 
 
 class Judge:
     """Asks `fails` once about equal worlds."""
 
-    def __init__(self, space: Space, fails: Callable[[World], bool]) -> None:
+    def __init__(
+        self, space: Space, fails: Callable[[World], bool], ahead: Ahead | None = None
+    ) -> None:
+        self.ahead = ahead
         self.ask = fails
         """For worlds that are known to be distinct."""
         self._keys = WorldKeys(space.recording.initial)
@@ -28,14 +44,56 @@ class Judge:
             self._answers[key] = self.ask(world)
         return self._answers[key]
 
+    def prepared(self, space: Space, worlds: Iterator[World]) -> Iterator[World]:
+        """The same worlds, each answered before it comes if there are workers."""
+        if (ahead := self.ahead) is None:
+            yield from worlds
+            return
+        while batch := list(islice(worlds, _WORLDS_AHEAD_PER_WORKER * ahead.width)):
+            ahead.ask(space.world_of, batch)
+            yield from batch
+
+
+class _Enough(Exception):
+    """Ends a rehearsal."""
+
 
 def shrink(space: Space, failing: Survivors, judge: Judge) -> Survivors:
-    return _Shrinker(space, failing, judge).run()
+    """Each trial depends on the last. To fill the workers, the search is rehearsed on the guess
+    that no new trial fails, and the trials that it comes to are judged together."""
+    ahead, known = judge.ahead, dict[Survivors, bool]()
+
+    def rehearse(ahead: Ahead) -> None:
+        upcoming: dict[Survivors, World] = {}
+
+        def guess(trial: Survivors) -> bool:
+            if trial not in known and not ahead.is_answered(world := space.world(trial)):
+                upcoming[trial] = world
+                if len(upcoming) == ahead.width:
+                    raise _Enough
+                return False
+            return fails(trial)
+
+        with suppress(_Enough):
+            _Shrinker(space, failing, guess).run()
+        ahead.ask(space.world_of, upcoming.values())
+
+    def fails(trial: Survivors) -> bool:
+        if trial not in known:
+            world = space.world(trial)
+            if ahead and not ahead.is_answered(world):
+                rehearse(ahead)
+            known[trial] = judge.fails(world)
+        return known[trial]
+
+    return _Shrinker(space, failing, fails).run()
 
 
 class _Shrinker:
-    def __init__(self, space: Space, failing: Survivors, judge: Judge) -> None:
-        self._space, self._best, self._judge = space, failing, judge
+    def __init__(
+        self, space: Space, failing: Survivors, fails: Callable[[Survivors], bool]
+    ) -> None:
+        self._space, self._best, self._fails = space, failing, fails
         self._trials_left = _TRIALS_MAX
 
     def run(self) -> Survivors:
@@ -60,7 +118,7 @@ class _Shrinker:
         self._trials_left -= 1
         if space.is_narrow(trial) and not space.is_narrow(self._best):
             return False
-        if not self._judge.fails(space.world(trial)):
+        if not self._fails(trial):
             return False
         self._best = trial
         return True

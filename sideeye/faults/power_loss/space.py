@@ -169,6 +169,9 @@ class Space:
             narrow=self.is_narrow(survivors),
         )
 
+    def world_of(self, id: WorldId) -> World:
+        return self.world(self.survivors(id), id)
+
     def _of_kind(self, kind: type) -> Mask:
         return mask_of([number for number, unit in enumerate(self.log.units) if type(unit) is kind])
 

@@ -62,7 +62,7 @@ class Steps(View, frozen=True, kw_only=True):
 
     def violations(self, world: World, answer: Answer | None) -> Sequence[Violation]:
         assert answer is not None
-        if not answer.succeeded:
+        if not answer.succeeded or self.lost_the_run(world, answer):
             return super().violations(world, answer)
         final, printed = len(self.read_outs) - 1, world.output.count(self.text)
         earliest = min(printed, final) if self.durable else 0

@@ -23,6 +23,8 @@ class View(Struct, frozen=True):
     launch: Launch
     old: Answer | None = None
     new: Answer | None = None
+    must_change: bool = False
+    """Whole runs changed the read-out from every healthy state, so one that does not was lost."""
 
     role = "view"
 
@@ -67,6 +69,10 @@ class View(Struct, frozen=True):
         assert old and new and answer
         if not answer.succeeded:
             return (rejection(Rule.VIEW, self.role, answer),)
+        if self.lost_the_run(world, answer):
+            text = "the operation ran to its end, but the view shows none of its work"
+            words = last_words(answer.printed)
+            return (Violation(Rule.VIEW, None, text, words, symptom=Symptom("lost run")),)
         if answer.digest == new.digest or (answer.digest == old.digest and not world.claimed):
             return ()
         if answer.digest == old.digest:
@@ -82,6 +88,10 @@ class View(Struct, frozen=True):
         text = "the view shows neither the old state nor the new one"
         found = Violation(Rule.VIEW, None, text, details, unknown_value=True)
         return (replace(found, symptom=Symptom("neither")),)
+
+    def lost_the_run(self, world: World, answer: Answer) -> bool:
+        assert self.old
+        return self.must_change and world.ended and answer.digest == self.old.digest
 
     def shows_old_state(self, tree: Tree, answer: Answer | None) -> bool:
         assert self.old and self.new and answer
