@@ -62,6 +62,26 @@ bool has_unknown_flags(const struct call *call)
     return unknown_flags(call) || (call->resolve & ~(uint64_t)KNOWN_RESOLVE);
 }
 
+/* openat2 and setxattrat take a struct that a later kernel may lengthen. An older one fails the call
+ * unless the rest is zero. Returns the first word that sets something unknown. */
+static uint64_t unknown_in_struct(const struct task *task)
+{
+    enum { OPEN_HOW_WORDS = 3, XATTR_ARGS_WORDS = 2, STRUCT_BYTES_MAX = 4096 };
+    const struct call *call = &task->call;
+    bool opens = call->row->action == OPEN_HOW;
+    if (!opens && strcmp(call->row->name, "setxattrat"))
+        return 0;
+    uint64_t words[STRUCT_BYTES_MAX / 8] = {0};
+    size_t size = LESSER(call->args[opens ? 3 : 5], sizeof words);
+    if (!read_memory(task, call->args[opens ? 2 : 4], words, size))
+        return 0;
+    /* In xattr_args the flags follow a 32-bit size. */
+    uint64_t bits = opens ? 0 : (words[1] >> 32) & ~(uint64_t)KNOWN_XATTR;
+    for (size_t i = opens ? OPEN_HOW_WORDS : XATTR_ARGS_WORDS; !bits && i < COUNT(words); i++)
+        bits = words[i];
+    return bits;
+}
+
 /* The call has succeeded on the state. */
 void refuse_unknown_flags(const struct task *task)
 {
@@ -76,6 +96,10 @@ void refuse_unknown_flags(const struct task *task)
     } else if (!bits) {
         what = "resolve flag";
         bits = call->resolve & ~(uint64_t)KNOWN_RESOLVE;
+    }
+    if (!bits) {
+        what = "setting";
+        bits = unknown_in_struct(task);
     }
     if (!bits)
         return;

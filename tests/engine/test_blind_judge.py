@@ -26,6 +26,15 @@ def test_one_judge_that_sees_is_enough(project, other):
     assert outcome(explore(project, BY_RENAME, view="cat config", **other)) == "PASS"
 
 
+@pytest.mark.parametrize(
+    "operation, verdict",
+    [(IN_PLACE, "checker_not_falsified"), (f"{IN_PLACE}; echo more >> g", "PASS")],
+)
+def test_scratch_turns_the_file_rules_off_too(project, operation, verdict):
+    keys = {"setup": f"{SETUP}; echo some > g", "builtin": True, "scratch": ["f"], "check": BLIND}
+    assert outcome(explore(project, operation, **keys)) == verdict
+
+
 def test_what_a_judge_of_names_finds_is_still_a_fail(project):
     assert outcome(explore(project, "rm f; echo new > f", check=f"{BLIND}; test -e f")) == "FAIL"
 

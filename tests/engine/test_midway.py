@@ -32,6 +32,14 @@ def test_one_large_write_is_not_atomic(project, worlds, call):
     assert outcome(project.replay(report.case, stored=True)) == "FAIL"
 
 
+@pytest.mark.parametrize("call", ["copy_file_range(new, fd, size)", "sendfile(fd, new, 0, size)"])
+def test_nor_is_a_large_copy(project, call):
+    (project.directory / "new").write_bytes(b"n" * 256 * KIB)
+    opened = f"new, size = os.open('../new', os.O_RDONLY), {256 * KIB}"
+    (finding,) = overwrite(project, None, call=f"{opened}; os.{call}").findings
+    assert (finding.written_bytes, finding.confirmation) == (128 * KIB, "real_kill")
+
+
 def test_a_write_of_64_kib_is_whole(project):
     assert outcome(overwrite(project, f"b'n' * {64 * KIB}", size=64 * KIB)) == "PASS"
 

@@ -2,11 +2,14 @@
 
 import ctypes
 import errno
+import fcntl
 import mmap
 import os
 import resource
+import signal
 import struct
 import subprocess
+import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -88,6 +91,29 @@ def test_an_unknown_open_flag_is_refused_by_name(bench, access):
     assert refusal.reason is Reason.UNSUPPORTED_SYSCALL_OBSERVED
     assert "openat with the unknown flag 0x20000000 on f" in refusal.message
     assert bench.record(lambda _: os.open("f", access | 1 << 29)).ops == ()
+
+
+@pytest.mark.parametrize("setting", [0, 4])
+def test_a_longer_open_how_is_refused_unless_the_rest_is_zero(bench, setting):
+    """Today's kernel would fail the call. So the setting is made while a lease holds it up."""
+    (bench.state / "f").touch()
+
+    def operation(state):
+        how = (ctypes.c_uint64 * 4)(os.O_WRONLY)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO])
+        leased = os.open(state / "f", os.O_RDONLY)
+        fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        call = (OPENAT2, os.open(state, os.O_PATH), b"f", how, ctypes.c_long(32))
+        (opening := threading.Thread(target=LIBC.syscall, args=call)).start()
+        signal.sigwait([signal.SIGIO])
+        how[3] = setting
+        os.close(leased)
+        opening.join()
+
+    if setting:
+        assert "openat2 with the unknown setting 0x4" in refusal_of(bench.record, operation).message
+    else:
+        assert summary(bench.record(operation)) == ["open f"]
 
 
 def test_an_unknown_mapping_flag_is_refused_by_name(bench):

@@ -99,8 +99,8 @@ def blindness(judges: str, rejected: Sequence[Control]) -> Refusal | None:
     return Refusal(
         Reason.CHECKER_NOT_FALSIFIED,
         f"{judges} accepted junk in every file that the operation changes ({listed(unseen[0])}), "
-        "and the built-in rules are off, so nothing judged the change",
-        "make it read those files, or set builtin = true",
+        "and the built-in rules are off for them, so nothing judged the change",
+        "make it read those files, or set builtin = true and list none of them in scratch",
     )
 
 

@@ -53,6 +53,16 @@ def touched_paths(plan: Plan, recording: Recording, rules: FileRules) -> set[byt
     return {path for path in named if is_judged(plan, recording, rules, path)}
 
 
+def leaves_it_to_commands(plan: Plan, recording: Recording) -> bool:
+    """Whether the built-in rules are off, if only for all that the operation changes."""
+    if not plan.builtin:
+        return True
+    if not plan.scratch:
+        return False
+    rules = FileRules.of(plan, recording)
+    return not (rules.changed or touched_paths(plan, recording, rules))
+
+
 def require_a_change(plan: Plan, recording: Recording) -> None:
     if not any(op.effects for op in recording.ops):
         outside = sorted(recording.outside_changes)
