@@ -16,6 +16,7 @@ from sideeye.engine.judging import Judging
 from sideeye.engine.results import FINDINGS_MAX, Confirmed, Sweep, Way
 from sideeye.engine.verdict import Gate
 from sideeye.judge.commands.controls import blindness
+from sideeye.judge.files.reach import leaves_it_to_commands
 from sideeye.judge.panel import Judgement
 from sideeye.model.accept import Standing
 from sideeye.model.caveat import Blind
@@ -77,8 +78,10 @@ def examine(
     if judging.inference.has_misled:
         return replace(sweep, distrust=way)
     sweep.left_out = selection.left_out(done)
-    if not (order.job.plan.builtin or failures.worlds or order.panel.rerun):
-        sweep.doubts += filter(None, [blindness(order.panel.name, order.panel.rejected)])
+    blind = blindness(order.panel.name, order.panel.rejected)
+    is_unchallenged = not (failures.worlds or order.panel.rerun)
+    if blind and is_unchallenged and leaves_it_to_commands(order.job.plan, order.recording):
+        sweep.doubts.append(blind)
     suspects = failures.worlds
     if model.why_live and not options.fail_fast:
         suspects = judging.settled(suspects)

@@ -323,6 +323,8 @@ def _not_tested(results: Results) -> Iterator[str]:
         return
     if results.scope is Scope.SAVED_WORLD:
         yield "the operation as it is today: only the saved world was judged"
+        if job.panel().checks:
+            yield "files outside the state as the fault left them: a saved world holds none"
         return
     yield from (f"{fault}: --fail-fast stopped the run" for fault in results.faults_stopped)
     yield from unjudged_notes(_coverage(job, results.sweeps))

@@ -21,6 +21,7 @@ def test_setup_that_writes_the_log_runs_before_each_live_run(project, reset, ope
     assert (outcome(report), report.way) == (verdict, "live")
     if verdict == "FAIL":
         assert outcome(project.replay(report.case)) == "FAIL"
+        assert "files outside the state" in str(project.replay(report.case, stored=True).not_tested)
     assert not project.state.exists() or not list(project.state.iterdir())
 
 
