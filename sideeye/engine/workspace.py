@@ -221,7 +221,7 @@ class RealPath(Workspace):
         self._custody, self._stack = custody, stack
         self._started: Worker | None = None
         self.found, self.work, self.scratch = custody.found, custody.work, custody.scratch
-        self._lookout = Lookout(job.plan.define.disposable)
+        self._lookout = Lookout(job.plan.define.disposable, custody.site.displaced)
         self._origins: set[bytes] = set()
         self.usual_changes: set[bytes] = set()
         """The outside paths that the operation changes when no fault strikes it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Collection, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -50,13 +50,21 @@ def strict_guard(disposable: Iterable[str] = ()) -> Guard:
 class Lookout:
     """Watches the runs that may change anything, to learn what a guard must protect after them."""
 
-    def __init__(self, disposable: Iterable[str]) -> None:
+    def __init__(
+        self, disposable: Iterable[str], displaced: Mapping[bytes, int | None] | None = None
+    ) -> None:
+        """`displaced` is kept up to date by the caller: see `Site.displaced`."""
+        self._displaced = {} if displaced is None else displaced
         self._guard = replace(strict_guard(disposable), since_ns=time.time_ns())
         self._inherited: set[bytes] = set()
 
     @property
     def guard(self) -> Guard:
-        return replace(self._guard, inherited=frozenset(self._inherited))
+        protects = self._guard.protects
+        older = (
+            path for path, born in self._displaced.items() if protects(path, Change.NAME, born)
+        )
+        return replace(self._guard, inherited=frozenset(self._inherited.union(older)))
 
     def note(self, changing: Changing, outside: OutsideWorld) -> None:
         """An OnChange. A file changed in place counts too, since overlayfs gives it a new birth."""

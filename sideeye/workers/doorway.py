@@ -112,6 +112,7 @@ class Doorway:
                 arrivals += self._link(*_paths(call))
             else:
                 source, target = _paths(call)
+                self._note_displaced(source, target)
                 if call.name == "renameat2" and call.arguments[4] & _RENAME_EXCHANGE:
                     arrivals += self._rename(target, source)
                 elif self._is_linked_in and os.path.lexists(target):
@@ -120,6 +121,12 @@ class Doorway:
         for origin, now_at in arrivals:
             self._site.admit(origin, now_at)
         seccomp.resume(self.listener.fd, call)
+
+    def _note_displaced(self, *paths: bytes) -> None:
+        """After `sed -i` a user's file is a new inode, which the guard would take for ours."""
+        for path in () if self._site.is_copy else paths:
+            if not is_within(path, self._state) and os.path.lexists(path):
+                self._site.displaced.setdefault(path, libc.birth_time_ns(path))
 
     def _link(self, source: bytes, target: bytes) -> Iterator[tuple[bytes, bytes]]:
         self._links_made.add(target)

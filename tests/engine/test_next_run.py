@@ -26,7 +26,7 @@ BUGS = {"data-loss": FORMATS, "stuck": LOCKS, "incomplete": INSTALLS, "heals": I
 @pytest.fixture(autouse=True)
 def no_pause(request, monkeypatch):
     if "clock" not in request.node.name:
-        monkeypatch.setattr(judge, "_LATER_S", 0)
+        monkeypatch.setattr(judge, "LATER_S", 0)
 
 
 @pytest.fixture
@@ -145,6 +145,29 @@ def test_a_file_that_the_recordings_replaced_is_still_the_users(project, mirror)
     assert mirror.read_text() == "old\n"
     assert harms(report) == [None]
     assert any(str(mirror) in warning for warning in report.warnings)
+
+
+@pytest.mark.parametrize("edit", ["sed -i s/old/kept/ {0}", "mv {0} {0}~; echo kept > {0}"])
+def test_a_file_that_setup_replaced_is_still_the_users(project, mirror, edit):
+    keys = {"setup": f"{OLD}; sleep 0.02; {edit.format(mirror)}", "rerun": True}
+    report = project.explore(f"test -e tmp && cp tmp {mirror}; {BY_RENAME}", **keys)
+    assert (mirror.read_text(), outcome(report)) == ("kept\n", "worlds_unjudged")
+
+
+def test_a_recovery_that_was_stopped_is_not_let_through_for_its_check(project, mirror):
+    keys = {"recovery": f"test -s f || cp f {mirror}", "recovery_check": "grep -qx new f"}
+    report = project.explore(IN_PLACE, rerun=True, **keys)
+    assert (mirror.read_text(), report.findings[0].recovery.result) == ("old\n", "unknown")
+    assert str(mirror) in report.recovery
+    keys["recovery"] = "echo new > f"
+    assert project.explore(IN_PLACE, rerun=True, **keys).findings[0].recovery.result == "pass"
+
+
+@pytest.mark.parametrize("name", ["ln", "ln -s"])
+def test_damage_does_not_spread_through_a_link_in_the_state(project, mirror, name):
+    keys = {"setup": f"{OLD}; {name} {mirror} link", "rerun": True, "jobs": 1}
+    project.explore(f"test -e tmp && cat tmp > link; {BY_RENAME}", **keys)
+    assert mirror.read_text() == "old\n"
 
 
 def test_what_a_worker_may_not_change_is_judged_at_the_real_path(project, namespaces):

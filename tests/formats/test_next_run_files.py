@@ -27,7 +27,7 @@ def test_the_case_and_the_recording_keep_the_keys():
 
 @pytest.mark.parametrize(("name", "stored"), [("locks-case.json", False), ("locks.zip", True)])
 def test_the_case_is_still_stuck(tmp_path, monkeypatch, name, stored):
-    monkeypatch.setattr("sideeye.judge.next_run.judge._LATER_S", 0)
+    monkeypatch.setattr("sideeye.judge.next_run.judge.LATER_S", 0)
     define = read_config(shutil.copy(FIXTURES / "locks.toml", tmp_path), LIMITS)
     options = Options(work=tmp_path / "work")
     report = sideeye.replay(FIXTURES / name, options, define=define, stored=stored)

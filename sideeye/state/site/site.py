@@ -33,6 +33,9 @@ class Site:
         """Names in the top directory that belong to no tree, and that a rebuild leaves alone."""
         self.restarted: set[str] = set()
         """The roles of commands that were stopped here and run again."""
+        self.displaced: dict[bytes, int | None] = {}
+        """Outside paths that untraced commands renamed, or renamed over, and the birth of what was
+        there first."""
         self._store, self._limits = store, limits
         self._mounts = Mounts(self.path)
         self._order = ListingOrder(self.path)
