@@ -65,6 +65,14 @@ TABLE = {
         case(after={"a~": "old", "b": "whole"}, damaged="a"),
         {"a": "incomplete"},
     ),
+    "kept aside and begun anew": (
+        case(after=NEW | {"a": "other", "a~": "old"}, damaged="a"),
+        {"a": "incomplete"},
+    ),
+    "rotated once more": (
+        case(after=NEW | {"a": "log", "a~": "old"}, damaged="a", old=OLD | {"z": "log"}),
+        {"a": "heals"},
+    ),
     "an empty file had nothing to lose": (
         case(after=NEW | {"a": "x"}, damaged="a", old={"a": ""}),
         {"a": "heals"},

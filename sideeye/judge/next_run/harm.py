@@ -112,7 +112,9 @@ class _Files:
             return "stuck"
         if not self._keeps_old_bytes(path):
             return "data-loss"
-        return "stuck" if stuck else "heals"
+        if stuck:
+            return "stuck"
+        return "incomplete" if self._was_begun_anew(path) else "heals"
 
     def harm_of_conversion(self, old: bytes, new: bytes, stuck: bool) -> Harm | None:
         """Whole runs remove the old file too, so its successor tells what became of it."""
@@ -189,6 +191,16 @@ class _Files:
         if node is not None and node.content.starts_with(old.content):
             return True
         return (old.content.size, old.content.digest) in self._contents
+
+    def _was_begun_anew(self, path: bytes) -> bool:
+        """Only a backup has what it held. A rotation, which moves old files along, is not that."""
+        initial = self._references.initial
+        old, node = initial.at(path), self._tree.at(path)
+        if old is None or node is None or not (_has_bytes(old) and _has_bytes(node)):
+            return False
+        if node.content.starts_with(old.content) or same(self._tree, initial, path):
+            return False
+        return not any(same_value(node, other) for _, _, other in initial.walk())
 
     def _only_filled_padding(self, path: bytes) -> bool:
         """An archive or a preallocated log is added to by writing over the zeros at its end."""
