@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.engine.project import outcome
+from tests.engine.project import outcome, python
 
 DATA = "seq 300 > data"
 PACK = "gzip -n < data > data.gz"
@@ -17,6 +17,9 @@ def explore(project, operation, setup=DATA, fault="power-loss", **keys):
     [
         f"{PACK}; rm data",
         "gzip -n < data > archive; rm data",
+        "tar cf archive data; rm data",
+        "tar czf archive data; rm data",
+        "{ printf '\\050\\265\\057\\375'; echo packed by zstd; } > archive; rm data",
         "tr '\\n' , < data > merged.csv; rm data",
         "base64 data > data.txt; rm data",
         "gzip -n < data > tmp; mv tmp data.gz; rm data",
@@ -77,10 +80,23 @@ def test_a_copy_that_is_left_keeps_the_bytes(project):
         "echo started > notes; rm data; echo ended >> notes",
         "echo ok > data.done; rm data",
         "rm data; seq 9 | gzip -n > cache",
+        "echo unrelated | gzip -n > cache; rm data",
+        "head -c 9999 /dev/zero > index.bin; rm data",
     ],
 )
 def test_a_file_that_is_no_successor_is_not_judged(project, operation):
     assert outcome(explore(project, operation)) == "nothing_could_fail"
+
+
+@pytest.mark.parametrize(("row", "verdict"), [("open('notes').read()", "FAIL"), ("'a b'", "PASS")])
+def test_a_new_database_is_the_successor_of_what_it_took_in(project, row, verdict):
+    operation = python(
+        "import sqlite3; db = sqlite3.connect('store', isolation_level=None)\n"
+        "db.executescript('PRAGMA synchronous = OFF; PRAGMA journal_mode = OFF')\n"
+        f"db.execute('CREATE TABLE t AS SELECT ?, ?', {row}.split())\n"
+        "db.close(); os.unlink('notes'); open('f', 'a').write('more')"
+    )
+    assert outcome(explore(project, operation, "echo buy milk > notes; echo 1 > f")) == verdict
 
 
 @pytest.mark.parametrize("name", ["data.enc", "data.$$"])

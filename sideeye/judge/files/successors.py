@@ -6,7 +6,8 @@ Reads are not recorded, so names and bytes must tell a successor from a log of t
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import cache
 from os.path import basename, splitext
 
@@ -20,6 +21,19 @@ from sideeye.model.tree import InodeId, Tree
 _LOG_NAME = re.compile(rb"(^|[/._-])logs?([/._-]|$)|\.(out|err)$", re.IGNORECASE)
 _WORD = re.compile(rb"[0-9a-z\x80-\xff]+")
 _CONTROL_BYTE = re.compile(rb"[\x00-\x06\x0e-\x1a]")
+_GZIP, _SQLITE = b"\x1f\x8b", b"SQLite format 3\0"
+_SEALED = (
+    b"BZh",
+    b"\xfd7zXZ\0",
+    b"\x28\xb5\x2f\xfd",  # zstd
+    b"\x04\x22\x4d\x18",  # lz4
+    b"LZIP",
+    b"PK\x03\x04",
+    b"7z\xbc\xaf",
+    b"age-encryption.org/",
+    b"Salted__",  # openssl enc
+)
+"""How files begin that were compressed or encrypted from others, and show none of their words."""
 _HOLDS_NO_DATA = (b".pid", b".lock", b".lck")
 _MARK_BYTES_MAX = 64
 """Beside so small a file, any `job.done` would be as large as a conversion."""
@@ -121,8 +135,22 @@ def _evidence(
         return _words(removed[source].read(0, _SAMPLE_BYTES)) - _words(source)
 
     @cache
-    def words(path: bytes) -> frozenset[bytes]:
-        return _words(created[path].read(0, _SEARCHED_BYTES))
+    def words(path: bytes) -> Container[bytes] | None:
+        """None for an archive that cannot be searched."""
+        data = created[path].read(0, _SEARCHED_BYTES)
+        if data.startswith(_GZIP):
+            unpacker = zlib.decompressobj(wbits=zlib.MAX_WBITS | 16)
+            try:
+                data = unpacker.decompress(data, _SEARCHED_BYTES)
+            except zlib.error:
+                return None
+            if not unpacker.eof or unpacker.unused_data:
+                return None
+        is_long_tar = data[257:262] == b"ustar" and len(data) == _SEARCHED_BYTES
+        if data.startswith(_SEALED) or is_long_tar:
+            return None
+        # In a row of a database nothing stands between the values.
+        return data.lower() if data.startswith(_SQLITE) else _words(data)
 
     @cache
     def is_binary(path: bytes) -> bool:
@@ -133,12 +161,16 @@ def _evidence(
             return False
         if source.startswith(path + b"."):
             return True
-        if is_binary(path):
-            return is_namesake or not path.lower().endswith(b"log")
+        if is_binary(path) and (is_namesake or path.lower().endswith(b"log")):
+            return is_namesake
         is_as_large = 2 * created[path].size >= removed[source].size > _MARK_BYTES_MAX
         if is_namesake and is_as_large and not _LOG_NAME.search(path):
             return True
-        return 2 * len(sample(source) & words(path)) > len(sample(source))
+        if (held := words(path)) is None:
+            return True
+        # Any binary file has short words by chance.
+        telling = [word for word in sample(source) if len(word) > 2 or not is_binary(path)]
+        return 2 * sum(word in held for word in telling) > len(telling)
 
     return could_hold
 
