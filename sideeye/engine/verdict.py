@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
+from typing import cast
 
 from msgspec.structs import replace
 
 from sideeye.engine.causes import Cause, Charge, Judged, damaged_files
 from sideeye.engine.results import Results, Scope
 from sideeye.model.accept import Accept, Facts
+from sideeye.model.define import Harm
 from sideeye.model.options import Options
 from sideeye.model.refusal import Reason, Refusal
 from sideeye.model.report import Verdict
@@ -66,9 +68,12 @@ class Gate:
         faults: Collection[str],
     ) -> Iterable[Facts]:
         cause, violation = charge.cause, charge.violation
-        own = Facts(
-            ids={cause.id}, faults=faults, path=charge.path, said=_said(charge), harm=violation.harm
-        )
+        harm: str | None = violation.harm
+        # Beside an id, which covers milder worlds and a check's words too, a harm is a ceiling.
+        if entry.id and entry.harm:
+            is_milder = severity(violation.harm) >= severity(cast("Harm", entry.harm))
+            harm = entry.harm if is_milder or violation.next_run is None else harm
+        own = Facts(ids={cause.id}, faults=faults, path=charge.path, said=_said(charge), harm=harm)
         if violation.path is not None and is_crowded:
             said = own.said if entry.path else [*self._said.get(cause.mistake, ())]
             return [replace(own, ids={cause.id, *self._ids.get(cause.mistake, ())}, said=said)]

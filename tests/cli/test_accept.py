@@ -8,6 +8,7 @@ from sideeye.formats.config import read_config
 from sideeye.model.accept import Accept
 from sideeye.model.options import Limits
 from sideeye.model.refusal import Refused
+from tests.support.cli import sideeye, write_config
 
 CONFIG = """# kept as it is
 [world]
@@ -29,6 +30,17 @@ def test_a_finding_is_announced_accepted_and_then_passes(tmp_path):
     case = found.stderr.partition("found: f is empty; saved as ")[2].strip()
     assert found.returncode == 1 and run("accept", case, "--reason", "known").returncode == 0
     assert run("explore").returncode == 0
+
+
+def test_what_was_accepted_as_healing_fails_once_it_loses_data(tmp_path):
+    write_config(tmp_path, ["sh", "op"], rerun=True)
+    (tmp_path / "op").write_text("echo new > state/f")
+    assert sideeye("explore", cwd=tmp_path).returncode == 1
+    sideeye("accept", ".sideeye/cases/000001.json", "--reason", "rebuilt", cwd=tmp_path)
+    assert sideeye("explore", cwd=tmp_path).returncode == 0
+    (tmp_path / "op").write_text('text=$(cat state/f); echo "$text new" > state/f')
+    run = sideeye("explore", cwd=tmp_path)
+    assert run.returncode == 1 and "data-loss" in run.stdout
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])

@@ -6,8 +6,10 @@ from msgspec.structs import replace
 import sideeye
 from sideeye.engine.merge import merge
 from sideeye.engine.shards import record_to_file
-from tests.engine.project import IN_PLACE, OLD_OR_NEW, Project, outcome
+from tests.engine.project import IN_PLACE, OLD_OR_NEW, Project, outcome, python
 from tests.engine.test_findings import HANGS_IF_EMPTY, TWO_BUGS, ids
+from tests.engine.test_orders import counter
+from tests.support.dask_cluster import dask_cluster  # noqa: F401
 
 BOTH = "echo old > f; echo old > g"
 
@@ -115,6 +117,29 @@ def test_below_the_gate_is_listed_and_the_worst_comes_first(project):
     operation = f'{IN_PLACE}; text=$(cat g); echo "$text" | sed s/old/new/ > g'
     report = project.explore(operation, **keys | {"fail_on": "heals"})
     assert subjects(report.findings) == ["g", "f"] and report.earliest.subject == "f"
+
+
+def test_a_harm_beside_an_id_is_the_worst_that_is_accepted(project):
+    (finding,) = project.explore(IN_PLACE).findings
+    accept = entry(id=finding.id, harm="incomplete")
+    assert outcome(project.explore(IN_PLACE, rerun=True, accept=accept)) == "PASS"
+    assert outcome(project.explore(IN_PLACE, accept=accept)) == "PASS"
+
+
+def test_an_accepted_finding_does_not_stop_the_search_for_orders(project):
+    source = f"{counter(project)}for name in 'f' + 'g' * (run == 5): open(name, 'w').write('new')\n"
+    operation = python(source + "open('log', 'w').write('done')")
+    report = project.explore(operation, setup=BOTH, accept=entry(path="f"), fail_fast=True)
+    assert [(finding.subject, finding.order) for finding in report.findings] == [("g", 2)]
+    assert subjects(report.accepted) == ["f"]
+
+
+def test_on_a_cluster_accepted_files_do_not_crowd_out_one_more(project, dask_cluster):  # noqa: F811
+    setup = "mkdir d; for n in $(seq 33); do echo old > d/$n; done; echo old > z"
+    operation = "test -d d || mv d~ d; mv d d~; echo new > z; mv d~ d"
+    keys = {"rerun": True, "scheduler": dask_cluster.address, "accept": entry(path="d")}
+    report = project.explore(operation, setup=setup, **keys)
+    assert (report.way, subjects(report.findings)) == ("cluster", ["z"]) and report.accepted
 
 
 def test_replay_applies_the_entries_and_warns_of_none(project):

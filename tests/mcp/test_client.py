@@ -173,3 +173,18 @@ def test_a_config_with_rerun_gives_each_finding_its_harm(talk, root):
         return [report["findings"][0]["harm"] for report in (found, replayed.structured_content)]
 
     assert talk(conversation) == ["stuck", "stuck"]
+
+
+def test_an_accepted_finding_is_listed_and_a_new_one_fails(talk, root):
+    setup = ["sh", "-c", "echo old | tee state/f > state/g"]
+    operation = ["sh", "-c", "echo new > state/f; echo new > state/g"]
+    with write_config(root, operation, setup=setup).open("a") as config:
+        config.write('[[accept]]\npath = "f"\nreason = "known"\n')
+
+    async def conversation(client):
+        return (await explore(client, "sideeye.toml")).structured_content
+
+    report = talk(conversation)
+    jsonschema.validate(report, schema("report"))
+    assert [f["subject"] for f in report["findings"] + report["accepted"]] == ["g", "f"]
+    assert (report["verdict"], report["accepted"][0]["accepted"]) == ("FAIL", "known")

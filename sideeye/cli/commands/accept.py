@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from sideeye.cli import console
 from sideeye.cli.command import Flag, command
@@ -48,6 +49,8 @@ def accept(case: str, reason: str, config: str, **values: Any) -> int:
             f"no finding with an id is saved beside {shown(case)}",
             "explore again, and give a finding's case where it lies in the work directory",
         )
+    # The id stays when the harm gets worse, and the reason may then no longer hold.
+    entry = replace(entry, harm=None if finding.harm == "data-loss" else finding.harm)
     done = "Accepted" if append_entry(config, entry, limits) else "Already accepted"
     console.out(f"{done} in {shown(config)}: {entry.id}, {shown(finding.observed)}\n")
     return 0
