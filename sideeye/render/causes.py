@@ -16,6 +16,8 @@ class Cause(NamedTuple):
     """The worst way in which it shows, and the one that is told."""
     others: tuple[Finding, ...] = ()
     """The findings with the same id."""
+    power_cut_too: bool = False
+    """A power cut that loses nothing leaves a crash's world. The report does not repeat that."""
 
     @property
     def exhibits(self) -> tuple[Exhibit, ...]:
@@ -39,7 +41,10 @@ class Cause(NamedTuple):
 
     @property
     def faults(self) -> list[Fault]:
-        return list(dict.fromkeys(map(fault_of, self.exhibits)))
+        faults = list(dict.fromkeys(map(fault_of, self.exhibits)))
+        if self.power_cut_too:
+            faults.insert(faults.index("crash") + 1, "power-loss")
+        return faults
 
     @property
     def paths(self) -> list[str]:
@@ -54,9 +59,20 @@ def folded(findings: Iterable[Finding]) -> list[Cause]:
     return [Cause(lead, tuple(others)) for lead, *others in by_id.values()]
 
 
+def _causes(findings: Iterable[Finding], report: Report) -> list[Cause]:
+    was_cut = any(each.fault == "power-loss" and each.worlds for each in report.coverage)
+    return [
+        cause._replace(
+            power_cut_too=was_cut and "crash" in cause.faults and "power-loss" not in cause.faults
+        )
+        for cause in folded(findings)
+    ]
+
+
 def set_aside(report: Report) -> dict[str, list[Cause]]:
     """The causes that do not fail the run, by the reason."""
-    return {"Accepted": folded(report.accepted), "Below gate": folded(report.below_gate)}
+    lists = {"Accepted": report.accepted, "Below gate": report.below_gate}
+    return {label: _causes(findings, report) for label, findings in lists.items()}
 
 
 def failing(report: Report) -> list[Cause]:
@@ -64,4 +80,4 @@ def failing(report: Report) -> list[Cause]:
     if report.verdict is not Verdict.FAIL:
         return []
     earliest = (report.earliest, report.checker_earliest)
-    return folded(report.findings) or [Cause(exhibit) for exhibit in earliest if exhibit]
+    return _causes(report.findings, report) or [Cause(each) for each in earliest if each]

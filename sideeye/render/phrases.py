@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TypeGuard
 
 from sideeye.model.finding import Boundary, Call, Entry, Exhibit, Finding, Frame, InjectedError
-from sideeye.model.text import counted, shown
+from sideeye.model.text import clipped, counted, shown
 from sideeye.render.faults import PHRASES, phrases_of
 
 _ERROR_MEANINGS = {
@@ -61,7 +61,8 @@ def _damage(exhibit: Exhibit) -> str:
         return exhibit.observed
     # All that a check said follows in the finding.
     end, _, said = exhibit.observed.partition(": ")
-    damage = end if len(said) > _SAID_WIDTH and exhibit.check_output else exhibit.observed
+    is_long = len(said) > _SAID_WIDTH and exhibit.check_output
+    damage = f"{end}: {clipped(said, _SAID_WIDTH)}" if is_long else exhibit.observed
     # A file may be empty by chance, as a log is. Only one that the finding names is blamed.
     for item in exhibit.consequence:
         named = item.path in (exhibit.subject, *exhibit.paths[:1])

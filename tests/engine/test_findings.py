@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from sideeye.render.causes import failing
+from sideeye.render.github import annotations
+from sideeye.render.text import report_text
 from tests.engine.project import IN_PLACE, OLD_OR_NEW, Project, outcome
 
 TWO_BUGS = {
@@ -38,6 +41,22 @@ def test_an_id_holds_across_faults_checkouts_and_unrelated_edits(project, tmp_pa
     # Configs hold ids, so this one is the same in every release.
     assert (every[0].id, every[0].paths) == ("ae041469", ("f",))
     assert ids(project.explore("rm f; echo new > f").findings).isdisjoint(ids(every))
+
+
+def test_one_truncation_is_told_once_with_all_its_faults(project):
+    report = project.explore(IN_PLACE, fault="all")
+    (cause,) = failing(report)
+    assert cause.faults == ["crash", "power-loss", "disk-full", "io-error"]
+    assert "power-loss: " in report_text(report, colour=False)
+    assert "Faults: crash, power-loss, disk-full, io-error" in annotations([("f", report)])
+    assert failing(project.explore(IN_PLACE))[0].faults == ["crash"]
+
+
+def test_the_headline_has_the_start_of_a_long_symptom(project):
+    check = f"{OLD_OR_NEW} || {{ echo the index is corrupt: $(seq 40); exit 1; }}"
+    report = project.explore(IN_PLACE, check=check, builtin=False)
+    first = report_text(report, colour=False).partition("\n")[0]
+    assert "the index is corrupt: 1 2" in first and "39 40" not in first
 
 
 def test_two_symptoms_of_one_check_are_two_findings_and_replay_keeps_their_ids(project):

@@ -48,9 +48,10 @@ def test_a_finding_tells_the_whole_story_in_order():
 def test_a_failing_check_blames_only_a_file_that_the_finding_names():
     finding = replace(FINDING, violation="checker", observed="the check exited 1: " + "x" * 150)
     first = text(judged(Verdict.FAIL, finding)).splitlines()[0]
-    assert first.startswith("FAIL  notes is empty and the check exited 1 after a crash")
+    assert first.startswith("FAIL  notes is empty and the check exited 1: xxx")
+    assert "x... - after a crash" in first
     unnamed = replace(finding, subject="(named by the checker, not by path)")
-    assert text(judged(Verdict.FAIL, unnamed)).startswith("FAIL  the check exited 1 after a crash")
+    assert text(judged(Verdict.FAIL, unnamed)).startswith("FAIL  the check exited 1: xxx")
 
 
 def test_without_frames_the_source_is_the_program():
