@@ -41,7 +41,7 @@ def accept(case: str, reason: str, config: str, **values: Any) -> int:
         raise click.UsageError("--reason is empty.")
     limits = limits_from(values)
     with open_saved(case, limits) as opened:
-        finding = opened.evidence and opened.evidence.finding
+        finding = opened.evidence.finding if opened.evidence else None
     entry = Accept(id=finding.id if finding else None, reason=decoded(reason))
     if finding is None or entry.problem((), ()):
         raise refuse(

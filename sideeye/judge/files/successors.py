@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from os.path import basename, splitext
 
@@ -135,7 +135,7 @@ def _evidence(
         return _words(removed[source].read(0, _SAMPLE_BYTES)) - _words(source)
 
     @cache
-    def words(path: bytes) -> Container[bytes] | None:
+    def words(path: bytes) -> bytes | frozenset[bytes] | None:
         """None for an archive that cannot be searched."""
         data = created[path].read(0, _SEARCHED_BYTES)
         if data.startswith(_GZIP):
