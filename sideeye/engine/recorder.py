@@ -122,7 +122,7 @@ class Recorder:
     def require_whole(self, recording: Recording) -> None:
         """It ended with the expected status, and printed the marker."""
         outcome, plan = recording.outcome, self.job.plan
-        message = f"the operation {ending_with_words(outcome)}"
+        message = f"the {self.subject.launch.role} {ending_with_words(outcome)}"
         if outcome.timed_out:
             step = "raise --operation-timeout; if it waits for input, give it some with stdin"
             raise refuse(Reason.CHILD_TIMED_OUT, message, step)

@@ -39,6 +39,7 @@ def test_every_key_of_the_define_has_a_flag():
         "--private-network --fault power-loss --fault disk-full --filesystem xfs --strict "
         "--rerun --invariant rerun --disposable p --terminal "
         "--fail-on stuck --on-timeout fail --accept 0123abcd "
+        "--step t --only-paths w --only-calls fsync --after u --crash-again "
         "--apparatus note:n --recovery r --recovery-check rc -- op 'two words' --json -- z"
     )
     assert asdict(define) == {
@@ -54,6 +55,11 @@ def test_every_key_of_the_define_has_a_flag():
         "check": "c",
         "view": "v",
         "marker": "m",
+        "step": "t",
+        "only_paths": ("w",),
+        "only_calls": ("fsync",),
+        "after": "u",
+        "crash_again": True,
         "expected_status": 7,
         "cwd": "d",
         "scratch": ("x", "y"),
@@ -80,6 +86,7 @@ def test_every_option_has_a_flag():
             "--allow-unverified --allow-partial --fail-fast --max-worlds 9 --time-budget 2m "
             "--setup-timeout 1 --operation-timeout 1.5s --check-timeout 250ms --world-timeout 1h "
             "--exhaustive --stop-when-orphaned --show-private "
+            "--no-explain --allow-noop --no-infer "
             "--limit state_bytes=1.5G --limit entries=10_000 "
             "--limit output-bytes=64KiB --recording r --shard 2/4 --scheduler tcp://s --html h"
         )

@@ -56,3 +56,14 @@ def test_a_power_cut_is_aimed_at_what_it_loses_and_its_case_replays(project):
 @pytest.mark.parametrize("aim", [{"only_paths": ["/a"]}, {"only_calls": "write"}, {"after": ""}])
 def test_a_malformed_aim_is_refused(project, aim):
     assert outcome(explore(project, **aim)) == "define_invalid"
+
+
+def test_an_error_follows_its_call_when_a_live_run_is_shifted(project):
+    # After the two recordings, a sync of b comes where the aimed sync of a was.
+    runs = project.directory / "runs"
+    operation = (
+        f"echo >> {runs}; [ $(wc -l < {runs}) -le 2 ] || sync b || rm b\n"
+        "sync a; echo new > t; mv t a"
+    )
+    keys = {"fault": "io-error", "only_calls": ["fsync"], "only_paths": ["a"], "recordings": 2}
+    assert outcome(project.explore(operation, setup=SETUP, jobs=1, **keys)) == "PASS"

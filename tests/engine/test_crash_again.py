@@ -62,6 +62,12 @@ def test_a_crash_in_the_recovery(project, redo, verdict, declared):
         assert outcome(project.replay(report.case)) == "FAIL"
 
 
+def test_the_case_of_2_1_0_still_fails(project):
+    case = Path(__file__).parents[1] / "formats/fixtures/2.1.0/second-crash-case.json"
+    report = project.replay(case, APPEND, setup=LOG, view=ENTRIES, explain=False)
+    assert report.findings[0].first_fault.crash_point == 3
+
+
 def test_a_power_cut_follows_a_power_cut(project):
     operation = "echo new > t; sync t; mv t j; sync .; echo new > f; sync f; rm j"
     view = "if [ -e j ]; then cat j > f; rm j; fi; cat f"

@@ -10,7 +10,7 @@ from sideeye.engine.workspace import Kill, Strike, Workspace
 from sideeye.judge.answers import ending
 from sideeye.model.op import Op
 from sideeye.model.order import Divergence, divergence
-from sideeye.model.recording import Recording
+from sideeye.model.recording import Injection, Recording
 from sideeye.model.refusal import Reason, Refusal, Refused
 from sideeye.model.text import shown
 from sideeye.model.world import World, WorldId
@@ -66,8 +66,10 @@ def land(
         # A kill in front of a last sync that this run did not make leaves what its end leaves.
         if not (struck(run) or miss) and (runs_on or divergence(recording, recording.end, run.ops)):
             miss = Divergence(point, next(iter(recording.ops[point - 1 : point]), None), None)
+        if stray := _outside_the_aim(order, recording, point, strike, run):
+            miss = stray
         # An error in a run that took another way is as real, and no derived world stands on it.
-        if miss is None or (runs_on and struck(run) and attempt == _ATTEMPTS):
+        if miss is None or (runs_on and struck(run) and attempt == _ATTEMPTS and not stray):
             ended = run.outcome.exit_code == order.job.plan.define.expected_status
             world = World(id, run.final, len(run.outcome.stdout), ended)
             return order.with_claim(world, can_lose_data=model.can_lose_data, run=run)
@@ -81,6 +83,21 @@ def land(
         "pin what decides its order: a hash seed (such as PYTHONHASHSEED=0 in env), the number "
         "of threads, the clock; and keep all that it remembers between runs inside the state",
     )
+
+
+def _outside_the_aim(
+    order: Order, recording: Recording, point: int, strike: Strike, run: Recording
+) -> Divergence | None:
+    """If an error that was meant for an aimed call went to one that is not: where that call was."""
+    aim = order.job.plan.aim
+    if not (aim and isinstance(strike, Injection) and strike.errno):
+        return None
+    meant, got = recording.ops[point - 1 : point], run.ops[strike.point - 1 : strike.point]
+    if not (meant and got and got[0].injected and aim.hits(meant)) or aim.hits(got):
+        return None
+    call = meant[0].kind, meant[0].paths
+    shifts = [at - strike.point for at, op in enumerate(run.ops, 1) if (op.kind, op.paths) == call]
+    return Divergence(point, meant[0], got[0], shift=min(shifts, key=abs, default=0))
 
 
 def _named(op: Op | None) -> str:
