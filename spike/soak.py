@@ -44,7 +44,7 @@ _RECOVERY = ("--recovery", "./recover", "--recovery-check", "./check")
 OPERATIONS = {
     "by rename": "echo new > t && mv t f",
     "synced": "echo new > t && sync t && mv t f",
-    "in place": "echo new > f && echo more >> d/linked",
+    "in place": "test -e f && echo new > f && echo more >> d/linked",
     "directories": "mv d e && rm -r e/deep",
     "daemon": f"echo new > t && mv t f && {_DAEMON}",
 }
