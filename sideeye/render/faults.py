@@ -35,13 +35,15 @@ PHRASES: dict[Fault, FaultPhrases] = {
     "io-error": _failed_call("an I/O error on writing"),
     "interrupt": FaultPhrases("a signal", "signal", runs_on=True),
     "read-error": _failed_call("a failed read"),
-    "cross-device": FaultPhrases("a refused rename (EXDEV) and a crash", "crash"),
+    "cross-device": FaultPhrases("a rename across devices", "injected"),
 }
-_BY_INJECTED = {
-    "SIGINT": FaultPhrases("Ctrl-C", "Ctrl-C (SIGINT)", runs_on=True),
-    "SIGTERM": FaultPhrases("SIGTERM", "SIGTERM", runs_on=True),
-    "EXDEV": FaultPhrases("a refused rename", "injected", "{call} fails with {error}"),
+_VARIANTS: dict[tuple[Fault, str | None], FaultPhrases] = {
+    ("interrupt", "SIGINT"): FaultPhrases("Ctrl-C", "Ctrl-C (SIGINT)", runs_on=True),
+    ("interrupt", "SIGTERM"): FaultPhrases("SIGTERM", "SIGTERM", runs_on=True),
+    ("cross-device", "EXDEV"): FaultPhrases("EXDEV", "injected", "{call} fails with {error}"),
+    ("cross-device", None): FaultPhrases("a refused rename (EXDEV) and a crash", "crash"),
 }
+"""For one finding, by what was last injected."""
 
 
 def fault_of(exhibit: Exhibit) -> Fault:
@@ -51,4 +53,5 @@ def fault_of(exhibit: Exhibit) -> Fault:
 
 def phrases_of(exhibit: Exhibit) -> FaultPhrases:
     injected = exhibit.injected if isinstance(exhibit, Finding) else None
-    return (injected and _BY_INJECTED.get(injected.error)) or PHRASES[fault_of(exhibit)]
+    fault = fault_of(exhibit)
+    return _VARIANTS.get((fault, injected.error if injected else None)) or PHRASES[fault]

@@ -11,7 +11,7 @@ from sideeye.model.timeline import Timeline, WorldDetail
 from sideeye.render import run_sections as run
 from sideeye.render.cause_sections import in_full, replay_section
 from sideeye.render.causes import Cause, failing, set_aside
-from sideeye.render.faults import PHRASES, fault_of, phrases_of
+from sideeye.render.faults import PHRASES, fault_of
 from sideeye.render.file_lines import every_file
 from sideeye.render.finding_list import table
 from sideeye.render.phrases import call_paths, headline
@@ -48,15 +48,17 @@ def _gate(label: str, cause: Cause) -> str:
 def _finding(exhibit: Exhibit, cause: Cause, position: int, report: Report) -> dict[str, Any]:
     """`position` is that of its cause in the table."""
     finding = exhibit if isinstance(exhibit, Finding) else None
+    moved = finding and finding.recorded_point
+    window = finding.window if finding else (exhibit.crash_point, exhibit.crash_point)
     told = cause if exhibit is cause.lead else Cause(exhibit)
     return {
         "cause": position,
         "headline": headline(exhibit, report.state),
-        "point": exhibit.crash_point,
+        "point": moved or exhibit.crash_point,
         "order": finding.order - 1 if finding else 0,
         "kind": fault_of(exhibit),
-        "fault": phrases_of(exhibit).name,
-        "window": finding.window if finding else (exhibit.crash_point, exhibit.crash_point),
+        "fault": PHRASES[fault_of(exhibit)].name,
+        "window": (moved, moved) if moved else window,
         "sections": in_full(told, report, verbose=True) + replay_section(exhibit, report.replay),
     }
 

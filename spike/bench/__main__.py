@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from spike.bench import commands, growth, inference
+from spike.bench import commands, faults, growth, inference
 from spike.bench.measure import Bench, Figure
 
 
@@ -22,6 +22,7 @@ BENCHMARKS = {
     benchmark.__name__: benchmark
     for benchmark in (
         commands.small,
+        faults.every,
         commands.scaling,
         commands.checks,
         commands.rerun,

@@ -92,7 +92,9 @@ class CrossDevice(Surveyed):
         run, _ = self.calls_shown(world)
         if world.id.spot is None and self._targets:
             finding = super().in_finding(finding, world)
-        return replace(finding, diagnosis=after_crossing(finding, run))
+        return replace(
+            finding, diagnosis=after_crossing(finding, run), recorded_point=world.id.point
+        )
 
     @cached_property
     def _targets(self) -> set[bytes]:

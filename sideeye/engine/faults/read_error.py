@@ -86,4 +86,5 @@ class ReadError(Surveyed):
     def in_finding(self, finding: Finding, world: World) -> Finding:
         assert world.run is not None
         diagnosis = after_failed_read(finding, world.run, ended=world.ended)
-        return replace(super().in_finding(finding, world), diagnosis=diagnosis)
+        finding = super().in_finding(finding, world)
+        return replace(finding, diagnosis=diagnosis, recorded_point=world.id.point)
