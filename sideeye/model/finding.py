@@ -196,6 +196,8 @@ class Finding(Exhibit, frozen=True, kw_only=True):
     first_fault: FirstFault | None = None
     written_bytes: int | None = None
     """The kill came inside the write before the crash point, which had placed this much."""
+    recorded_point: int | None = None
+    """Where the fault lies among the recorded calls, if those shown are numbered otherwise."""
     id: str | None = None
     """Eight hex digits, equal for one cause across runs and faults."""
     harm: Harm | None = None

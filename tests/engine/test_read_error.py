@@ -3,6 +3,7 @@
 import pytest
 
 from sideeye import Limits
+from sideeye.render.html import report_html
 from sideeye.tools import handover
 from tests.engine.project import outcome, python
 
@@ -79,3 +80,10 @@ def test_every_judge_sees_it_in_workers(project, judge):
     report = explore(project, FORGETS, jobs=2, builtin="rerun" in judge, **judge)
     assert report.findings[0].diagnosis.name == "error_taken_for_absence"
     assert report.findings[0].harm == ("data-loss" if "rerun" in judge else None)
+
+
+def test_the_page_places_a_late_read_among_the_recorded_calls(project):
+    report = explore(project, f"test -e f || exit; test -e f || exit; {FORGETS}", fail_fast=True)
+    (finding,) = report.findings
+    assert (finding.crash_point, finding.recorded_point) == (4, 2)
+    assert b'"point":2,' in report_html([("a", report)])
