@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from sideeye.engine import inference
+from sideeye.engine import inference, ways
 from sideeye.model.footprint import Aspect
 from sideeye.record.observer import Observer
 from sideeye.workers.pool import namespaces_unavailable
@@ -184,3 +184,13 @@ def test_the_flag(tmp_path):
         done = sideeye("explore", "--no-builtin", *flags, *more, *operation, cwd=tmp_path)
         (coverage,) = read_json(tmp_path / "report.json")["coverage"]
         assert (coverage["inferred"] > 0, " inferred" in done.stdout) == (is_inferred, is_inferred)
+
+
+def test_the_check_is_traced_for_its_habits_once_for_all_orders(project, monkeypatch):
+    need(namespaces_unavailable() is None, "mount namespaces")
+    orders, trace = [], ways._trace_commands
+    monkeypatch.setattr(ways, "_trace_commands", lambda o, r: orders.append(o) or trace(o, r))
+    swap = "if [ -e ../odd ]; then rm ../odd; set f g; else : > ../odd; set g f; fi"
+    operation = f"{swap}; for name; do echo new > t; mv t $name; done"
+    report = explore(project, operation, check=IS_OLD_OR_NEW, jobs=2, recordings=2)
+    assert (outcome(report), report.orders_explored, len(orders)) == ("PASS", 2, 1)
