@@ -21,6 +21,7 @@ def comparable(report):
     """Without the way, and without what names this run's processes and case files."""
     findings = [(f.crash_point, f.window, f.worlds, f.observed) for f in report.findings]
     plain = {"way": None, "way_reason": None, "case": "", "replay": "", "evidence": ""}
+    plain["coverage"] = [replace(each, inferred=None) for each in report.coverage]
     return replace(report, findings=(), checker_earliest=None, **plain), findings
 
 
