@@ -87,6 +87,28 @@ def several_files_one_by_one(done: Sequence[bytes], pending: Sequence[bytes]) ->
     )
 
 
+def written_under_final_name(path: bytes, point: int) -> Diagnosis:
+    name = shown(path)
+    return Diagnosis(
+        name="written_under_final_name",
+        explanation=f"{name} gets its name (call {point}) before it is whole, and the next run "
+        "does not make it again.",
+        cure="Write it under a temporary name in the same directory, fsync it, and only then "
+        f"rename it to {name}. If steps follow, let the next run finish them.",
+    )
+
+
+def leftover_blocks_next_run(paths: Sequence[bytes]) -> Diagnosis:
+    return Diagnosis(
+        name="leftover_blocks_next_run",
+        explanation=f"The crash leaves {listed(paths)} behind, which a whole run does not. With "
+        "that removed, the next run gets through.",
+        cure="For a lock, use flock or fcntl, which the kernel releases when the process dies. "
+        "Give a temporary file a fresh name each time, or overwrite it. Replay a journal at the "
+        "next start.",
+    )
+
+
 def success_before_change(path: bytes, point: int) -> Diagnosis:
     return Diagnosis(
         name="success_claimed_too_early",

@@ -18,6 +18,7 @@ from sideeye.model.violation import Rule, Violation
 from sideeye.model.world import LostCall, World
 
 _DAMAGE_RULES = (Rule.MISSING, Rule.HYBRID, Rule.REWRITTEN, Rule.LOST)
+_JOURNALS = (b"-journal", b"-wal", b"-shm")
 _EXAMINED_MAX = 32
 """Of a world's violations and lost calls, so that one answer has a bounded cost."""
 
@@ -88,7 +89,34 @@ class Diagnoser:
             return self._unfinished(violations, point)
         if (path := self._changes.half_written.at(point)) is not None and self._mends(path):
             return self._damage(path, world.tree, point, stopped=True)
+        if violations[0].rule is Rule.NEXT_RUN and (
+            found := self._in_the_way(world, violations[0])
+        ):
+            return found
         return self._out_of_step(*self._changes.out_of_step(point))
+
+    def _in_the_way(self, world: World, lead: Violation) -> Diagnosis | None:
+        """Something new that the next run takes for finished work, or cannot get past."""
+        initial, final, tree = self._recording.initial, self._recording.final, world.tree
+        new = sorted(
+            path
+            for path in tree.changed_paths(initial)
+            # Without its journal a database loses commits, which can look like a cure.
+            if tree.at(path) and not initial.at(path) and not path.endswith(_JOURNALS)
+        )
+        for path in new:
+            inode = tree.find(path)
+            if inode is None or inode != final.find(path) or same_value(tree[inode], final[inode]):
+                continue
+            log = self._index.log(inode)
+            named = last_before(log.namings, world.id.point)
+            if named and (path == lead.path or (lead.path is None and self._mends(path))):
+                return cures.written_under_final_name(path, named)
+        passing = {path for path in new if not final.at(path)}
+        left = sorted(path for path in passing if path.rpartition(b"/")[0] not in passing)
+        if lead.harm != "stuck" or not left or not self._mends(*left):
+            return None
+        return cures.leftover_blocks_next_run(next(([p] for p in left if self._mends(p)), left))
 
     def _out_of_step(self, done: Sequence[bytes], pending: Sequence[bytes]) -> Diagnosis | None:
         if done and pending and (self._mends(*done) or self._mends(*pending)):

@@ -36,6 +36,8 @@ KNOWN = {
     ),
     "renamed_before_sync": Known("renamed_before_sync", 4, "rename", "(end)", ("write",)),
     "removed_before_sync": Known("removed_before_replacement", 4, "unlink", "(end)", ("write",)),
+    "written_under_final_name": Known("written_under_final_name", 2, "open", "write"),
+    "leftover_blocks_next_run": Known("leftover_blocks_next_run", 2, "open", "open"),
     "error_ignored": Known("error_ignored", 2, "open", "write"),
     "cleanup_publishes_partial_file": Known("cleanup_publishes_partial_file", 2, "open", "rename"),
     "cleanup_removes_only_copy": Known("cleanup_removes_only_copy", 4, "unlink", "unlink"),
