@@ -86,6 +86,8 @@ class Diagnosis(Document, frozen=True, kw_only=True):
         "success_claimed_too_early",
         "renamed_before_sync",
         "error_ignored",
+        "written_under_final_name",
+        "leftover_blocks_next_run",
         "cleanup_publishes_partial_file",
         "cleanup_removes_only_copy",
         "error_taken_for_absence",
