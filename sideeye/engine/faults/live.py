@@ -97,7 +97,8 @@ def _outside_the_aim(
         return None
     call = meant[0].kind, meant[0].paths
     shifts = [at - strike.point for at, op in enumerate(run.ops, 1) if (op.kind, op.paths) == call]
-    return Divergence(point, meant[0], got[0], shift=min(shifts, key=abs, default=0))
+    # If it never came, the error ended the run before it.
+    return Divergence(point, meant[0], got[0], shift=min(shifts, key=abs, default=1))
 
 
 def _named(op: Op | None) -> str:
