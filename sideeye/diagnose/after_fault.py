@@ -29,7 +29,11 @@ def after_signal(
         new, left = whole.final.at(target), run.final.at(target)
         if new is None or same_value(left, new):
             continue
-        if op.new_path is not None and target in blamed:
+        # A check names no file, so then the file must be seen to fall short.
+        is_partial = target in blamed or (
+            not blamed and left is not None and left.content.size < new.content.size
+        )
+        if op.new_path is not None and is_partial:
             return Diagnosis(
                 name="cleanup_publishes_partial_file",
                 explanation=f"{signal_name} stops the writing of {shown(op.path)}, and on its way "
