@@ -11,6 +11,7 @@ from sideeye.diagnose.space import fits_in_freed_space
 from sideeye.engine.budget import Budget
 from sideeye.engine.faults.live import land
 from sideeye.engine.faults.model import Selection, sampled
+from sideeye.engine.faults.read_error import ReadError
 from sideeye.engine.faults.runs_on import RunsOn, injection_of
 from sideeye.engine.workspace import Workspace
 from sideeye.model.finding import Finding
@@ -64,3 +65,10 @@ class DiskFull(_Injected):
 class IoError(_Injected):
     name = "io-error"
     untested = "I/O errors"
+
+    def candidates(self, budget: Budget) -> Selection:
+        chosen = super().candidates(budget)
+        if ReadError.name in self.order.job.plan.faults:
+            return chosen
+        notes = ("errors on reading: I/O errors struck only writes, syncs and other changes",)
+        return replace(chosen, left_out=lambda done: replace(chosen.left_out(done), notes=notes))
