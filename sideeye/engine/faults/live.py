@@ -16,6 +16,8 @@ from sideeye.model.text import shown
 from sideeye.model.world import World, WorldId
 
 _ATTEMPTS = 5
+_ATTEMPTS_TO_HIT_THE_AIM = 20
+"""A server's calls shift by a few from run to run, and a narrow aim may be one call wide."""
 REFUSALS_OF_ONE_RUN = (
     Reason.STATE_CHANGED_UNACCOUNTED,
     Reason.STATE_NOT_QUIESCENT,
@@ -53,7 +55,7 @@ def land(
     order = model.order
     recording, point = guide or (order.recording, id.point)
     aim, miss = point, None
-    for attempt in range(1, _ATTEMPTS + 1):
+    for attempt in range(1, _ATTEMPTS_TO_HIT_THE_AIM + 1):
         strike = strike_at(aim)
         run = struck_run(order, strike, at)
         if isinstance(run, Refusal):
@@ -69,15 +71,17 @@ def land(
         if stray := _outside_the_aim(order, recording, point, strike, run):
             miss = stray
         # An error in a run that took another way is as real, and no derived world stands on it.
-        if miss is None or (runs_on and struck(run) and attempt == _ATTEMPTS and not stray):
+        if miss is None or (runs_on and struck(run) and attempt >= _ATTEMPTS and not stray):
             ended = run.outcome.exit_code == order.job.plan.define.expected_status
             world = World(id, run.final, len(run.outcome.stdout), ended)
             return order.with_claim(world, can_lose_data=model.can_lose_data, run=run)
+        if attempt >= _ATTEMPTS and not stray:
+            break
         aim = max(1, min(aim, run.end) + miss.shift) if miss.shift else point
     assert miss is not None
     return Refusal(
         Reason.KILL_DID_NOT_LAND,
-        f"on its way to crash point {point} the operation took another way, {_ATTEMPTS} times: "
+        f"on its way to crash point {point} the operation took another way, {attempt} times: "
         f"call {miss.point} was {_named(miss.recorded)} in the recording, "
         f"and {_named(miss.live)} in the live run",
         "pin what decides its order: a hash seed (such as PYTHONHASHSEED=0 in env), the number "
