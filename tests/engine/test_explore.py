@@ -56,7 +56,7 @@ def test_equal_worlds_are_judged_once(project):
     runs = project.directory / "runs"
     report = project.explore(python(source), check=f"echo >> {runs}; {OLD_OR_NEW}", jobs=1)
     assert (outcome(report), report.crash_points) == ("PASS", 61)
-    assert len(runs.read_text()) == 3  # The old state, the new one, and junk.
+    assert len(runs.read_text()) == 4  # Old, new, new with its times moved, and junk.
 
 
 @pytest.mark.parametrize(

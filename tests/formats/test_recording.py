@@ -38,6 +38,8 @@ EFFECTS = (
     effects.Write(NEW, 13, 7, BytesSource(bytes(7)), 0),
     effects.Punch(DEEP, 10, 5000),
     effects.Resize(DEEP, 200_000),
+    effects.Reserve(DEEP, 4096, 8192),
+    effects.Atomic(DEEP),
     effects.SetAttributes(NEW, mode=0o600, xattrs=((b"user.a", b"\xff"),)),
     effects.SetTimes(NEW, 1, 2),
     effects.Sync(NEW, effects.SyncScope.DATA, 0, 4096),
@@ -177,7 +179,7 @@ def test_a_define_with_a_function_is_refused():
         ("ops.json", b'"length":150000', b'"length":950000', "no data"),
         ("ops.json", b'"inode":50,"offset"', b'"inode":51,"offset"', "does not exist"),
         ("ops.json", b'"new_name":"cmVuYW1lZA=="', b'"new_name":"Li4="', "points outside"),
-        ("recording.json", b'"recording_version": 1', b'"recording_version": 3', "reads up to 2"),
+        ("recording.json", b'"recording_version": 2', b'"recording_version": 3', "reads up to 2"),
     ],
 )
 def test_a_damaged_or_later_recording_is_refused(path, member, old, new, expected):
