@@ -75,6 +75,11 @@ FAULT_FLAGS = (
         help="What strikes; all is the first four. Repeatable. Default: crash.",
     ),
     _fault(
+        "--second",
+        type=COMMAND,
+        help="What the concurrent fault runs beside the operation. Default: the operation.",
+    ),
+    _fault(
         "--filesystem",
         type=click.Choice(get_args(Filesystem)),
         help="Whose guarantees to assume. Default: posix.",

@@ -60,7 +60,8 @@ class SecondCrashes:
         options = self._order.job.options
         kind = PowerLoss if isinstance(model, PowerLoss) else Crash
         unsound = {judged.id for judged in (*outer.violating, *outer.unjudged)}
-        ids = _unlike_first(model, [id for id in ids if id not in unsound] if self._runs else [])
+        sound = [id for id in ids if id not in unsound]
+        ids = _unlike_first(model, sound if self._runs and model.can_crash_again else [])
         own, found, told = Sweep(fault=outer.fault, way=_SERIAL), list[Sweep](), set(known)
         worlds, calls, done = set[Hashable](), set[Hashable](), 0
         is_spent = False

@@ -230,6 +230,8 @@ def _define(case: Case, given: Define | None, or_explore: bool) -> Define:
         given = replace(given, on_timeout="fail")
     if case.first:
         given, case = replace(given, crash_again=True), case.first
+    if given.second is None and not case.has_functions:
+        given = replace(given, second=case.define.second)
     is_modelled = MODELS[case.fault].needs_filesystem
     if not is_modelled and not or_explore:
         return given

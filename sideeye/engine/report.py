@@ -346,7 +346,6 @@ def _not_tested(results: Results) -> Iterator[str]:
         yield _untested_faults(first, "all")
     if later := [fault for fault in others if fault not in FAULTS]:
         yield _untested_faults(later, "every")
-    yield "two runs at once"
     if recorded.first is not None:
         yield from filter(None, (MODELS[fault].relied_on(recorded.first) for fault in others))
     yield from (note for sweep in results.sweeps for note in sweep.left_out.notes)

@@ -56,6 +56,10 @@ def judge_live(model: FaultModel, id: WorldId, at: Workspace) -> list[Judged]:
         return [Judged(id, Judgement(unjudged=worlds))]
     judged = []
     for world in worlds:
+        if own := model.own_judgement(world, at):
+            own = replace(own, is_own=True)
+            judged.append(Judged(world.id, own, world=world, remark=model.remark(world)))
+            continue
         # Its fault has just struck, so its times are right as they are.
         answers = order.panel.observe(world.tree, world.output, at)
         is_hidden = (

@@ -130,7 +130,8 @@ def holds_functions(define: Define) -> bool:
 
 
 def _saved_commands(define: Define) -> tuple[str, ...]:
-    return (*_COMMAND_KEYS, "recovery") if define.runs_on_worlds else _COMMAND_KEYS
+    keys = _COMMAND_KEYS if define.second is None else (*_COMMAND_KEYS, "second")
+    return (*keys, "recovery") if define.runs_on_worlds else keys
 
 
 def stored_define(define: Define) -> DefineV100:
@@ -142,6 +143,8 @@ def stored_define(define: Define) -> DefineV100:
         fields["rerun"] = True
     if define.runs_on_worlds:
         fields["recovery"] = define.recovery
+    if define.second is not None:
+        fields["second"] = define.second
     for key in _LATER_KEYS:
         if value := getattr(define, key):
             fields[key] = value if isinstance(value, str | bool) else tuple(value)

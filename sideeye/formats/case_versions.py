@@ -77,6 +77,7 @@ class DefineV101(DefineV100, kw_only=True):
     rerun: bool = False
     disposable: tuple[str, ...] = ()
     recovery: StoredCommand | None = None
+    second: StoredCommand | None = None
     on_timeout: Literal["unknown", "fail"] = "unknown"
     step: str | None = None
     only_paths: tuple[str, ...] = ()

@@ -47,6 +47,10 @@ class DefineSection(_Section, frozen=True, kw_only=True):
         _Command | UnsetType,
         _command("Must print what it printed before the operation or after it.", '"notes list"'),
     ] = UNSET
+    second: Annotated[
+        _Command | UnsetType,
+        _command("What the concurrent fault runs. Default: the operation.", '"notes add tea"'),
+    ] = UNSET
     marker: Annotated[
         _Text | UnsetType,
         _key("Text on stdout that claims success.", "a string, not empty", '"saved"'),

@@ -13,7 +13,7 @@ from sideeye.model.command import Command
 
 FirstFault = Literal["crash", "power-loss", "disk-full", "io-error"]
 """Those that `all` means, and that case version 100 knows."""
-Fault = Literal[FirstFault, "interrupt", "read-error", "cross-device"]
+Fault = Literal[FirstFault, "interrupt", "read-error", "cross-device", "concurrent"]
 FaultChoice = Literal[Fault, "all", "every"]
 Filesystem = Literal["posix", "ext4", "xfs", "btrfs"]
 FAULTS: tuple[Fault, ...] = get_args(FirstFault)
@@ -63,6 +63,8 @@ class Define(Struct, frozen=True, kw_only=True):
     """Patterns of older files outside the state that the next run may change."""
     on_timeout: Literal["unknown", "fail"] = "unknown"
     """What a world is when its check or view hangs."""
+    second: Command | None = None
+    """What the concurrent fault runs beside the operation. None means the operation."""
 
     fail_on: Harm = "heals"
     """The least harm that fails."""

@@ -51,6 +51,8 @@ class Call(Document, frozen=True, kw_only=True):
     lost: str | None = None
     """Under power loss: what of this call did not survive."""
     site: CallSite | None = None
+    by_second: bool = False
+    """The second copy made it."""
 
 
 class Entry(Document, frozen=True, kw_only=True):
@@ -86,6 +88,9 @@ class Diagnosis(Document, frozen=True, kw_only=True):
         "success_claimed_too_early",
         "renamed_before_sync",
         "error_ignored",
+        "unlocked_read_modify_write",
+        "shared_temporary_name",
+        "deadlock",
         "written_under_final_name",
         "leftover_blocks_next_run",
         "cleanup_publishes_partial_file",
@@ -124,6 +129,24 @@ class InjectedError(Document, frozen=True, kw_only=True):
     exit_code: int | None
     signal: int | None
     operation_output: str = ""
+
+
+class SecondCopy(Document, frozen=True, kw_only=True):
+    """What ran while the operation was paused in front of the crash point's call."""
+
+    command: str
+    calls: tuple[Call, ...]
+    """Those of both copies as they came, from a little before the pause. Each numbers its own."""
+    waited: bool
+    """The operation went on because the second copy waited, and not because that had ended."""
+    first_ending: str
+    second_ending: str
+    """Such as `exited with status 0`."""
+    first_output: str = ""
+    second_output: str = ""
+    read: str | None = None
+    written_at: int | None = None
+    """For a lost update: the file that the operation had read, and the call that writes it."""
 
 
 class RecoveryResult(Document, frozen=True, kw_only=True):
@@ -195,6 +218,7 @@ class Finding(Exhibit, frozen=True, kw_only=True):
     hint: str | None = None
     power_cut: PowerCut | None = None
     injected: InjectedError | None = None
+    second: SecondCopy | None = None
     first_fault: FirstFault | None = None
     written_bytes: int | None = None
     """The kill came inside the write before the crash point, which had placed this much."""

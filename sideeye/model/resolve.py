@@ -26,7 +26,7 @@ from sideeye.model.define import (
 from sideeye.model.refusal import Reason, Refusal, Refused
 from sideeye.model.text import shown
 
-COMMAND_KEYS = ("setup", "operation", "check", "view", "recovery", "recovery_check")
+COMMAND_KEYS = ("setup", "operation", "check", "view", "second", "recovery", "recovery_check")
 MARKER_BYTES_MAX = 4095
 _SHELL_SYNTAX = re.compile(r"""&&|\|\||[|;<>`'"*]|\$[({\w]|(?<= )~(?=/|$)|(?<= )&$|^\w+=""")
 _APPARATUS = re.compile(r"(env|preload|pythonpath|note):(.+)", re.DOTALL)

@@ -21,6 +21,8 @@ class FaultPhrases(NamedTuple):
     """Sentences for an injection that is made once, and from then on."""
     runs_on: bool = False
     """It comes between two calls, and yet those after it are made."""
+    judged: str = ""
+    """What its worlds are held to, if not the old state and the new one."""
 
 
 def _failed_call(name: str) -> FaultPhrases:
@@ -36,6 +38,12 @@ PHRASES: dict[Fault, FaultPhrases] = {
     "interrupt": FaultPhrases("a signal", "signal", runs_on=True),
     "read-error": _failed_call("a failed read"),
     "cross-device": FaultPhrases("a rename across devices", "injected"),
+    "concurrent": FaultPhrases(
+        "a second copy",
+        "paused",
+        "the second copy ran before {call}",
+        judged="two copies at once, by what they leave one after the other",
+    ),
 }
 _VARIANTS: dict[tuple[Fault, str | None], FaultPhrases] = {
     ("interrupt", "SIGINT"): FaultPhrases("Ctrl-C", "Ctrl-C (SIGINT)", runs_on=True),

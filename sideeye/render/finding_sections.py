@@ -10,6 +10,7 @@ from sideeye.render.call_lines import aligned, calls_around, source_lines
 from sideeye.render.faults import phrases_of
 from sideeye.render.file_lines import files_left
 from sideeye.render.phrases import call_name, ending, guilty_calls, window
+from sideeye.render.second_copy import both_copies, endings
 from sideeye.render.section import Line, Section, line, lines, sections
 
 _LISTED_CALLS_MAX = 6
@@ -48,11 +49,11 @@ def finding_sections(
     candidates: list[tuple[str, Iterable[Line]]] = [
         ("Harm", lines("prose", finding.harm and f"{finding.harm}: {_HARMS[finding.harm]}")),
         ("Accepted", lines("prose", finding.accepted)),
-        ("Calls", calls_around(finding)),
+        ("Calls", both_copies(finding.second) if finding.second else calls_around(finding)),
         ("Source", source_lines(guilty_calls(finding), cwd)),
         ("Lost", _lost(cut) if cut else ()),
         ("Survived", _survived(cut.survived, finding.calls) if cut and cut.lost else ()),
-        ("Then", _aftermath(finding)),
+        ("Then", endings(finding.second) if finding.second else _aftermath(finding)),
         ("Files", files_left(finding, verbose=verbose)),
         ("Paths", _paths(finding.paths, verbose)),
         (_speaker(finding), lines("quoted", finding.check_output)),

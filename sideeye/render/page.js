@@ -75,7 +75,7 @@ function showRun(index) {
   byId("timeline").hidden = !hasTimeline;
   byId("detail").hidden = !hasTimeline && !run.findings.length;
   document.querySelector("main").classList.toggle("no-timeline", !hasTimeline);
-  fillSelect(byId("order"), run.timelines.map((_, order) => `Order ${order + 1}`));
+  fillSelect(byId("order"), run.timelines.map(({ name }, order) => name ?? `Order ${order + 1}`));
   byId("order").hidden = run.timelines.length < 2;
   view.timeline = null;
   if (hasTimeline) showOrder(0);
@@ -235,7 +235,8 @@ function scrollToSelection(centred) {
 
 function select(point, { finding = null, centred = false } = {}) {
   view.point = point;
-  const here = (other) => other.order === view.order && other.point === point;
+  // A timeline with a name is the run of one finding.
+  const here = (other) => other.order === view.order && (other.point === point || view.timeline.name);
   view.finding = finding ?? view.run.findings.find(here) ?? null;
   scrollToSelection(centred);
   drawRows();
@@ -277,6 +278,7 @@ function pointDetail() {
   const when = (place) => (point < endPoint() ? `${place} call ${point}` : "after the last call");
   const moment = when("at");
   const nodes = finding ? findingDetail(finding) : [];
+  if (timeline.name) return nodes;
   const told = finding ? findingsOf(finding.cause).filter((other) => other.point === point) : [];
   const isUntold = (fault) => !told.some((other) => other.fault === fault);
   const worlds = timeline.worlds.filter((world) => world.point === point && isUntold(world.fault));

@@ -15,6 +15,7 @@ from sideeye.render.faults import PHRASES, fault_of
 from sideeye.render.file_lines import every_file
 from sideeye.render.finding_list import table
 from sideeye.render.phrases import call_paths, headline
+from sideeye.render.second_copy import timeline_of_both
 from sideeye.render.section import line, lines, sections
 
 
@@ -25,18 +26,24 @@ def run_data(name: str, report: Report) -> dict[str, Any]:
     if len(found) > len(groups["Fails"]):
         gates = [_gate(label, cause) for label, causes in groups.items() for cause in causes]
         header, rows = [*header, "Gate"], [[*r, gate] for r, gate in zip(rows, gates, strict=True)]
+    findings, timelines = [], [_timeline(timeline) for timeline in report._timelines]
+    for position, cause in enumerate(found):
+        for exhibit in cause.exhibits:
+            findings.append(_finding(exhibit, cause, position, report))
+            if timelines and isinstance(exhibit, Finding) and exhibit.second:
+                both, window = timeline_of_both(
+                    exhibit.second, exhibit.fault, report.operation or ""
+                )
+                findings[-1] |= {"order": len(timelines), "point": window[0], "window": window}
+                timelines.append(_timeline(both) | {"name": f"Both copies, finding {position + 1}"})
     return {
         "name": shown(name),
         "verdict": run.verdict_name(report.verdict),
         "headline": run.verdict_line(report),
         "operation": shown(report.operation or ""),
         "table": {"header": header, "rows": rows},
-        "findings": [
-            _finding(exhibit, cause, position, report)
-            for position, cause in enumerate(found)
-            for exhibit in cause.exhibits
-        ],
-        "timelines": [_timeline(timeline) for timeline in report._timelines],
+        "findings": findings,
+        "timelines": timelines,
         "sections": run.run_sections(report),
     }
 

@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from typing import TypeGuard
 
-from sideeye.model.finding import Boundary, Call, Entry, Exhibit, Finding, Frame, InjectedError
+from sideeye.model.finding import (
+    Boundary,
+    Call,
+    Entry,
+    Exhibit,
+    Finding,
+    Frame,
+    InjectedError,
+    SecondCopy,
+)
 from sideeye.model.text import clipped, counted, shown
 from sideeye.render.faults import PHRASES, phrases_of
 
@@ -84,6 +93,8 @@ def _moment_in_its_run(exhibit: Exhibit, state: str | None) -> str:
     names = {call.point: call_name(call) for call in finding.calls} if finding else {}
     after = names.get(exhibit.crash_point - 1) or _boundary(exhibit.after, state)
     before = names.get(exhibit.crash_point) or _boundary(exhibit.before, state)
+    if finding and finding.second:
+        return _second_copy_ran(finding, finding.second)
     if fault.strikes:
         injected = finding.injected if finding else None
         error = _error(injected) if injected else fault.name
@@ -101,6 +112,17 @@ def _moment_in_its_run(exhibit: Exhibit, state: str | None) -> str:
     if after == before:
         return f"{event} between one {after} and the next"
     return f"{event} between {after} and {before}"
+
+
+def _second_copy_ran(finding: Finding, second: SecondCopy) -> str:
+    # Temporary names are those of the run that is shown, unless it ended before the call.
+    calls = (*finding.calls, *(call for call in second.calls if not call.by_second))
+    names = {call.point: call_name(call) for call in calls}
+    after, before = names.get(finding.crash_point - 1), names[finding.crash_point]
+    if second.read and second.written_at in names:
+        after, before = f"the read of {shown(second.read)}", names[second.written_at]
+    place = f"between {after} and {before}" if after else f"just before {before}"
+    return f"when the second copy {'started' if second.waited else 'ran'} {place}"
 
 
 def _error(injected: InjectedError) -> str:
@@ -152,6 +174,8 @@ def guilty_calls(finding: Finding) -> list[Call]:
     point = finding.crash_point
     near = {call.point: call for call in finding.calls}
     sides = [near[number] for number in (point - 1, point) if number in near]
+    if finding.second and finding.second.written_at in near:
+        return [near[number] for number in dict.fromkeys((finding.second.written_at, point))]
     if finding.power_cut is not None and finding.power_cut.lost:
         first = finding.power_cut.lost[0]
         return [first, *(call for call in sides if first.point < call.point < point)]

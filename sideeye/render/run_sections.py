@@ -154,7 +154,10 @@ def _coverage(coverage: Coverage, verdict: Verdict) -> str:
 
 
 def _judged(report: Report) -> Iterator[Line]:
-    if report.verdict is Verdict.PASS and report.l0_judged_paths_touched:
+    own_ways = [PHRASES[each.fault].judged for each in report.coverage]
+    yield from (line("prose", text) for text in own_ways if text)
+    only_own = own_ways and all(own_ways)
+    if report.verdict is Verdict.PASS and report.l0_judged_paths_touched and not only_own:
         yield line("prose", report.l0)
     if report.verdict is Verdict.PASS and report.checker not in ("none declared", "not run"):
         yield line("prose", report.checker)

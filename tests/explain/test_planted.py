@@ -43,6 +43,9 @@ KNOWN = {
     "cleanup_removes_only_copy": Known("cleanup_removes_only_copy", 4, "unlink", "unlink"),
     "error_taken_for_absence": Known("error_taken_for_absence", 1, "(start)", "open-read"),
     "temporary_file_elsewhere": Known("temporary_file_elsewhere", 3, "open", "write"),
+    "unlocked_read_modify_write": Known("unlocked_read_modify_write", 1, "(start)", "open"),
+    "shared_temporary_name": Known("shared_temporary_name", 2, "open", "write"),
+    "deadlock": Known("deadlock", 2, "open", "open"),
 }
 
 

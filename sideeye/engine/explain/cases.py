@@ -70,7 +70,7 @@ def _save(
     recording = order.recording
     states = SavedStates(
         initial=recording.initial,
-        final=recording.final,
+        final=confirmed.model.expected(world),
         crashed=world.tree,
         output=world.output,
         final_output=recording.outcome.stdout,

@@ -62,7 +62,7 @@ def describe(
     is_scratch = Scratch(plan.scratch, order.recording)
     consequence, truncated = consequences(
         order.recording.initial,
-        order.recording.final,
+        model.expected(world),
         world.tree,
         is_scratch=is_scratch,
         first=[v.path for v in judgement.violations if v.path is not None],
@@ -120,7 +120,7 @@ def restated(saved: Finding, confirmed: Confirmed) -> Finding:
     judgement, lead = confirmed.judgement, confirmed.judgement.violations[0]
     return replace(
         _identified(saved, confirmed),
-        invariant=invariant(judgement),
+        invariant=saved.invariant if saved.second else invariant(judgement),
         subject=subject(lead),
         observed=lead.observed,
         violation=lead.rule.value,
@@ -156,6 +156,8 @@ def _mender(confirmed: Confirmed, at: Workspace) -> Mender:
 
 
 def _hint(confirmed: Confirmed, finding: Finding, check_accepts_all: bool) -> str | None:
+    if finding.second:
+        return finding.hint
     hints = []
     if finding.hint:
         hints.append(finding.hint)

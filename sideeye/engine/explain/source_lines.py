@@ -78,6 +78,8 @@ def _lined_up(ops: Sequence[Op], seen: Sequence[tuple[OpKind, bytes]]) -> set[in
 def _guilty_points(finding: Finding) -> list[int]:
     point = finding.crash_point
     lost = finding.power_cut.lost[:3] if finding.power_cut else ()
+    if finding.second and finding.second.written_at:
+        return [point, finding.second.written_at]
     return [point - 1, point, *(call.point for call in lost)]
 
 

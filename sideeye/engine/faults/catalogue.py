@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from sideeye.engine.faults.concurrent import Concurrent
 from sideeye.engine.faults.crash import Crash
 from sideeye.engine.faults.cross_device import CrossDevice
 from sideeye.engine.faults.injected import DiskFull, IoError
@@ -23,6 +24,7 @@ _KINDS: tuple[type[FaultModel], ...] = (
     Interrupt,
     ReadError,
     CrossDevice,
+    Concurrent,
 )
 MODELS: dict[Fault, type[FaultModel]] = {kind.name: kind for kind in _KINDS}
 

@@ -13,6 +13,7 @@ from sideeye.engine.ahead import Ahead
 from sideeye.engine.budget import Budget
 from sideeye.engine.order import Order
 from sideeye.engine.workspace import Workspace
+from sideeye.judge.panel import Judgement
 from sideeye.model.case import Case
 from sideeye.model.define import Fault
 from sideeye.model.finding import Finding
@@ -20,6 +21,7 @@ from sideeye.model.landmark import neighbours
 from sideeye.model.op import Op
 from sideeye.model.recording import Injection, Recording
 from sideeye.model.refusal import Refusal
+from sideeye.model.tree import Tree
 from sideeye.model.world import LostCall, World, WorldId
 
 Confirmation = Literal["real_kill", "live_run", "judged_again", "model", "stored"]
@@ -66,6 +68,8 @@ class FaultModel(ABC):
     """Faults whose worlds are all among its own."""
     can_lose_data: ClassVar[bool] = True
     """It can take back what the operation has finished."""
+    can_crash_again: ClassVar[bool] = True
+    """Its worlds are those of one run, from which `crash_again` can go on."""
     needs_filesystem: ClassVar[bool] = True
     worlds_per_op: ClassVar[int] = 3
     """A guess, which decides whether workers are worth starting."""
@@ -127,6 +131,19 @@ class FaultModel(ABC):
     def _aim_opens_at(self) -> int:
         aim = self.order.job.plan.aim
         return aim.opens_at(self.order.recording.outcome.stdout) if aim else 0
+
+    def own_judgement(self, world: World, at: Workspace) -> Judgement | None:
+        """For a live world that is not to be held to the old state and the new one."""
+        return None
+
+    @classmethod
+    def judge_saved(cls, stored: FaultModel, world: World, at: Workspace) -> Judgement | None:
+        """The same, for the world of a case."""
+        return None
+
+    def expected(self, world: World) -> Tree:
+        """The finished state that this world is shown beside, and saved with."""
+        return self.order.recording.final
 
     def live_twin(self) -> FaultModel | None:
         """The same worlds by real runs, which confirm these and stand in when these mislead."""

@@ -8,6 +8,7 @@ from sideeye.engine.budget import Budget
 from sideeye.engine.faults.model import FaultModel, Selection, only
 from sideeye.engine.order import Order
 from sideeye.engine.workspace import Workspace
+from sideeye.judge.panel import Judgement
 from sideeye.model.case import Case, SavedStates
 from sideeye.model.finding import Finding
 from sideeye.model.world import World, WorldId
@@ -31,6 +32,7 @@ def stored_model(
     class Stored(FaultModel):
         name = struck_by.name
         saved = finding
+        why_live = "it has a judge of its own" if finding.second else None
         confirmed_by = "stored", "on the saved world"
 
         def candidates(self, budget: Budget) -> Selection:
@@ -38,5 +40,8 @@ def stored_model(
 
         def worlds(self, id: WorldId, at: Workspace) -> Sequence[World]:
             return (world,)
+
+        def own_judgement(self, world: World, at: Workspace) -> Judgement | None:
+            return struck_by.judge_saved(self, world, at)
 
     return Stored(order)
