@@ -13,7 +13,7 @@ from msgspec import Struct
 from sideeye.engine.order import Order, WorldKey
 from sideeye.engine.tracing import Reply
 from sideeye.judge.answers import Answers
-from sideeye.judge.footprints import DecisionTree, Fact, Survey
+from sideeye.judge.footprints import DecisionTree, Fact, Inspection
 from sideeye.model.footprint import Question
 from sideeye.model.world import World
 
@@ -49,7 +49,7 @@ class Inference:
         self.has_misled = False
         """A run contradicted an answer that was inferred, or that was given under the tracer."""
         self._unproven: set[WorldKey] = set()
-        self._survey: Survey | None = None
+        self._inspection: Inspection | None = None
         self._trees: dict[Hashable, DecisionTree[Answers]] = {}
         self._latest: tuple[Question, ...] = ()
         self._likenesses: set[int] = set()
@@ -63,17 +63,17 @@ class Inference:
         """What to run, or the inferred answers; None to ask again after the next reply."""
         run = Run(world, key)
         if self._is_on and not self._is_idle():
-            survey, tree = self._look_at(world)
-            if known := tree.find(survey):
+            inspection, tree = self._look_at(world)
+            if known := tree.find(inspection):
                 self._hits, self._last_promise = self._hits + 1, self._runs
                 if self._hits.bit_count() > 1 and self._hits % _AUDIT_EVERY:
                     self._unproven.add(key)
                     return known
                 run.expected = known
-            elif any(o.likeness and survey.agrees(o.likeness) for o in self._tracing):
+            elif any(o.likeness and inspection.agrees(o.likeness) for o in self._tracing):
                 return None
             elif self._latest or not self._tracing:
-                run.likeness = survey.facts(self._latest)
+                run.likeness = inspection.facts(self._latest)
                 run.traced = self._promises(run.likeness) and self._can_afford_a_trace()
         self._runs += 1
         if run.traced:
@@ -96,8 +96,8 @@ class Inference:
             self._no_trace_before = self._runs + min(2**self._blind, 1 + self._runs)
             return None
         self._blind, self._latest = 0, reply.questions
-        survey, tree = self._look_at(run.world)
-        facts = survey.facts(reply.questions)
+        inspection, tree = self._look_at(run.world)
+        facts = inspection.facts(reply.questions)
         tree.add(facts, answers)
         # A command may notice the tracer, so each way to end is seen once without it.
         if _ending(answers) in self._audited_endings:
@@ -114,13 +114,13 @@ class Inference:
     def abandon_runs(self) -> None:
         self._tracing.clear()
 
-    def _look_at(self, world: World) -> tuple[Survey, DecisionTree[Answers]]:
+    def _look_at(self, world: World) -> tuple[Inspection, DecisionTree[Answers]]:
         order = self._order
-        self._survey = self._survey or Survey(order.recording.initial)
-        self._survey.turn_to(world.tree, world.output_size)
+        self._inspection = self._inspection or Inspection(order.recording.initial)
+        self._inspection.turn_to(world.tree, world.output_size)
         # The next run's answer tells what became of the damage, so it holds for equal damage only.
         damage = tuple(order.panel.rerun.damage(world.tree)) if order.panel.rerun else ()
-        return self._survey, self._trees.setdefault(damage, DecisionTree())
+        return self._inspection, self._trees.setdefault(damage, DecisionTree())
 
     def _is_idle(self) -> bool:
         """Even comparing costs something, so where nothing comes of it, it is done seldom."""

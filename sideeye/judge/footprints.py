@@ -20,7 +20,7 @@ _AGE_STEP_NS = 500_000_000
 _PIECES_MAX = 1 << 15
 
 
-class Survey:
+class Inspection:
     """Replies for one world after another. A reply is kept until its path changes."""
 
     def __init__(self, initial: Tree) -> None:
@@ -156,16 +156,16 @@ class DecisionTree(Generic[Value]):
         self._facts: dict[Fact, Fact] = {}
         """Most recur in most footprints, and are kept once."""
 
-    def find(self, survey: Survey) -> Value | None:
+    def find(self, inspection: Inspection) -> Value | None:
         pending = [self._root] if self._root else []
         while pending:
             node = pending.pop()
-            if not survey.agrees(node.facts):
+            if not inspection.agrees(node.facts):
                 continue
             if node.value is not None:
                 return node.value
             for question, children in node.branches.items():
-                if child := children.get(survey.reply(question)):
+                if child := children.get(inspection.reply(question)):
                     pending.append(child)
         return None
 

@@ -1,10 +1,10 @@
-"""The decision tree and the survey, against looking at every footprint afresh."""
+"""The decision tree and the inspection, against looking at every footprint afresh."""
 
 import random
 
 import pytest
 
-from sideeye.judge.footprints import DecisionTree, Survey
+from sideeye.judge.footprints import DecisionTree, Inspection
 from sideeye.model.content import BLOCK_SIZE, Content
 from sideeye.model.footprint import Aspect, Question, all_but
 from sideeye.model.tree import ROOT, Tree
@@ -37,27 +37,27 @@ def changed(tree, rng):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_it_finds_a_footprint_exactly_when_the_world_agrees_with_one(seed):
-    rng, survey, decisions = random.Random(seed), Survey(INITIAL), DecisionTree()
+    rng, inspection, decisions = random.Random(seed), Inspection(INITIAL), DecisionTree()
     tree, footprints, hits = INITIAL, [], 0
     for _ in range(300):
         tree, output_size = changed(tree, rng), rng.randrange(2)
-        survey.turn_to(tree, output_size)
-        afresh = Survey(INITIAL)
+        inspection.turn_to(tree, output_size)
+        afresh = Inspection(INITIAL)
         afresh.turn_to(tree, output_size)
-        assert survey.facts(QUESTIONS) == afresh.facts(QUESTIONS)
+        assert inspection.facts(QUESTIONS) == afresh.facts(QUESTIONS)
         agreeing = [number for number, facts in enumerate(footprints) if afresh.agrees(facts)]
-        assert decisions.find(survey) in (agreeing or [None])
+        assert decisions.find(inspection) in (agreeing or [None])
         hits += bool(agreeing)
         if not agreeing:
-            footprints.append(survey.facts(rng.sample(QUESTIONS, rng.randint(7, 12))))
+            footprints.append(inspection.facts(rng.sample(QUESTIONS, rng.randint(7, 12))))
             decisions.add(footprints[-1], len(footprints) - 1)
     assert 30 < hits < 270
 
 
 def test_a_later_change_elsewhere_makes_a_file_look_older():
     tree = INITIAL.edit(INITIAL.find(b"a"), mtime_ns=10**9, stamped=True)
-    survey = Survey(tree)
-    facts = survey.facts([Question(Aspect.TIME, b"a")])
+    inspection = Inspection(tree)
+    facts = inspection.facts([Question(Aspect.TIME, b"a")])
     for later_ns, agrees in ((10**6, True), (10**9, False)):
-        survey.turn_to(tree.edit(tree.find(b"b"), mtime_ns=10**9 + later_ns, stamped=True), 0)
-        assert survey.agrees(facts) is agrees
+        inspection.turn_to(tree.edit(tree.find(b"b"), mtime_ns=10**9 + later_ns, stamped=True), 0)
+        assert inspection.agrees(facts) is agrees

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from sideeye.judge.footprints import Survey
+from sideeye.judge.footprints import Inspection
 from sideeye.model.command import Launch
 from sideeye.model.content import Content
 from sideeye.model.options import Limits
@@ -147,13 +147,13 @@ def observe(worker, command, tree=BASE):
 
 @pytest.mark.parametrize(("command", "told_apart"), CASES.values(), ids=CASES)
 def test_a_footprint_tells_apart_what_the_command_can(worker, command, told_apart):
-    observed, survey = observe(worker, command), Survey(BASE)
+    observed, inspection = observe(worker, command), Inspection(BASE)
     assert observed.outcome.succeeded, observed.outcome.stderr
-    facts, disagreeing = survey.facts(observed.footprint.questions), set()
+    facts, disagreeing = inspection.facts(observed.footprint.questions), set()
     for name, tree in OTHERS.items():
         output = b"ack" * (name == "output")
-        survey.turn_to(tree, len(output))
-        if survey.agrees(facts):
+        inspection.turn_to(tree, len(output))
+        if inspection.agrees(facts):
             outcome = worker.judge(tree, output, launch(worker, command), timeout_s=PATIENCE_S)
             assert (outcome.exit_code, outcome.stdout) == (0, observed.outcome.stdout), name
         else:
@@ -166,11 +166,11 @@ def test_an_interpreter_in_the_state_is_read(worker, tmp_path):
     script.write_text(f"#!{worker.state}/f\n")
     script.chmod(0o755)
     tree = edited(b"f", content=Content.of(b"#!/bin/sh\necho 1\n"), mode=0o755)
-    observed, survey = observe(worker, str(script), tree), Survey(tree)
+    observed, inspection = observe(worker, str(script), tree), Inspection(tree)
     assert observed.outcome.stdout == b"1\n"
-    facts = survey.facts(observed.footprint.questions)
-    survey.turn_to(tree.edit(tree.find(b"f"), content=Content.of(b"#!/bin/sh\necho 2\n")), 0)
-    assert not survey.agrees(facts)
+    facts = inspection.facts(observed.footprint.questions)
+    inspection.turn_to(tree.edit(tree.find(b"f"), content=Content.of(b"#!/bin/sh\necho 2\n")), 0)
+    assert not inspection.agrees(facts)
 
 
 def test_what_was_emptied_or_unlinked_is_discarded_but_not_what_was_moved(worker):
