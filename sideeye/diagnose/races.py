@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from errno import ENOENT
 
 from sideeye.model.finding import Diagnosis
 from sideeye.model.op import Op, OpKind
@@ -13,7 +14,7 @@ from sideeye.model.text import shown
 def publishing_point(recording: Recording, path: bytes, point: int) -> int | None:
     """The first call from `point` on that puts new content at the path."""
     for at, op in enumerate(recording.ops[point - 1 :], point):
-        if op.effects and op.paths[-1] == path and op.kind is not OpKind.FSYNC:
+        if op.effects and not op.errno and op.paths[-1] == path and op.kind is not OpKind.FSYNC:
             return at
     return None
 
@@ -27,10 +28,11 @@ def shared_temporary(
     """
     renamed = (op.path for op in recording.ops if op.kind is OpKind.RENAME and not op.errno)
     temporary = {path for path in renamed if not recording.initial.at(path)}
-    in_use = {op.path for op in before if op.effects} - {op.path for op in before if op.new_path}
+    done = [op for op in before if not op.errno]
+    in_use = {op.path for op in done} - {op.path for op in done if op.new_path}
     # Outside the state, only the rename is an op.
-    in_use |= {op.path for op in after if op.kind is OpKind.RENAME and op.errno}
-    taken = (op.path for op in second if op.effects)
+    in_use |= {op.path for op in after if op.kind is OpKind.RENAME and op.errno == ENOENT}
+    taken = (op.path for op in second if not op.errno)
     return next((path for path in taken if path in temporary and path in in_use), None)
 
 

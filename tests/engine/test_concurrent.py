@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from sideeye import Limits
+from sideeye.formats.case import dump_case, read_case
 from sideeye.render.page_data import run_data
 from sideeye.render.text import report_text
 from tests.engine.project import outcome, python, shell
@@ -84,6 +86,23 @@ def test_a_value_that_varies_neither_fails_nor_hides_a_lost_update(project):
     report = race(project, f"exec 9> lock; flock 9; {stamped}", only_calls=["rename"])
     assert outcome(report) == "PASS"
     assert any("differs from run to run in f" in warning for warning in report.warnings)
+
+
+def test_a_rename_that_mv_only_tries_is_not_blamed(project):
+    first, second = (add(word).replace("t$$", "t") for word in "ab")
+    found = {
+        f.diagnosis.name: f for f in race(project, first, second, only_calls=["open"]).findings
+    }
+    finding = found["unlocked_read_modify_write"]
+    (written,) = (call for call in finding.calls if call.point == finding.second.written_at)
+    assert (written.op, written.error) == ("rename", None)
+
+
+def test_a_stored_case_opens_whole():
+    path = Path(__file__).parents[1] / "formats/fixtures/2.1.0/concurrent-case.json"
+    case = read_case(path, Limits())
+    assert case.fault == "concurrent" and "echo $old b" in case.define.second[-1]
+    assert json.loads(dump_case(case))["define"] == json.loads(path.read_text())["define"]
 
 
 def test_two_files_must_be_of_one_order(project):
