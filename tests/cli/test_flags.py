@@ -39,11 +39,12 @@ def test_every_key_of_the_define_has_a_flag():
         "--private-network --fault power-loss --fault disk-full --filesystem xfs --strict "
         "--rerun --invariant rerun --disposable p --terminal "
         "--fail-on stuck --on-timeout fail --accept 0123abcd "
-        "--step t --only-paths w --only-calls fsync --after u --crash-again "
+        "--step t --only-paths w --only-calls fsync --after u --crash-again --second o "
         "--apparatus note:n --recovery r --recovery-check rc -- op 'two words' --json -- z"
     )
     assert asdict(define) == {
         "state": "s",
+        "second": "o",
         "rerun": True,
         "invariant": "rerun",
         "disposable": ("p",),
