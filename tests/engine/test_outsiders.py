@@ -53,3 +53,19 @@ def test_the_save_is_kept_and_named(project, operation, keys, runs):
         assert any(str(kept[0].parent) in warning for warning in report.warnings)
         kept[0].unlink()
     assert run > runs
+
+
+def test_a_stop_just_as_the_save_is_being_kept_does_not_lose_it(project, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("sideeye.state.custody.hold.Custody.keep_aside", stop)
+    top = project.directory
+    for name in ("ask", "go"):
+        os.mkfifo(top / name)
+    with subprocess.Popen([sys.executable, "-c", EDITOR, "1"], cwd=top) as editor:
+        with pytest.raises(KeyboardInterrupt):
+            project.explore(f": >> {top}/ask; cat {top}/go; {BY_RENAME}")
+        editor.kill()
+    kept = Path(os.environ["XDG_STATE_HOME"]).glob("**/notes")
+    assert [path.read_text() for path in kept] == ["precious"]

@@ -65,6 +65,9 @@ class GuardedSite(Site):
         """Since when no command has run here, and the tree last seen."""
         self._before_command: tuple[int, Tree] | None = None
         """The same from before a command whose changes nobody has looked at."""
+        self._unexplained: list[bytes] = []
+        """What last differed from a recording. The workspace keeps it, unless it is stopped."""
+        self._is_stopped = False
 
     def snapshot(self, pack: Pack) -> Tree:
         """Read what was found, changing nothing, and refuse what could not be put back."""
@@ -89,6 +92,9 @@ class GuardedSite(Site):
             self._fall_quiet(found)
 
     def show(self, tree: Tree, *, stable_order: bool = False, atimes: bool = False) -> None:
+        if self._is_stopped:
+            self._keep_once(self._unexplained)
+        self._unexplained = []
         returning = self.has_arrivals or self._has_admitted or (atimes and bool(self._staying))
         if returning:
             # The return stamps, and may rewrite, an inode that has names both here and outside.
@@ -146,7 +152,7 @@ class GuardedSite(Site):
 
     def doubt_last_command(self) -> None:
         """It was cut short, so no oracle will tell its changes from an outsider's."""
-        self._quiet = self._quiet or self._before_command
+        self._quiet, self._is_stopped = self._quiet or self._before_command, True
 
     def scan(self, like: Tree | None = None) -> Tree:
         moved_in = []
@@ -163,7 +169,7 @@ class GuardedSite(Site):
 
     def differences(self, expected: Tree) -> list[bytes]:
         self._quiet = None
-        paths = super().differences(expected)
+        paths = self._unexplained = super().differences(expected)
         self._fall_quiet(expected)
         return paths
 
