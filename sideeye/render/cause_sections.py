@@ -66,7 +66,7 @@ def _whole(finding: Finding, report: Report) -> list[Section]:
 
 def _faults(cause: Cause, report: Report) -> Iterator[Line]:
     width = max(map(len, cause.faults)) + 1
-    for finding in cause.findings if cause.others or cause.power_cut_too else ():
+    for finding in cause.findings if cause.others or len(cause.faults) > 1 else ():
         notes = [moment(finding, report.state)]
         if finding.injected:
             notes.append(f"it {ending(finding.injected, finding.success_claimed)}")
@@ -75,8 +75,8 @@ def _faults(cause: Cause, report: Report) -> Iterator[Line]:
         if finding is not cause.lead and is_given(finding.case):
             notes.append(f"case {os.path.basename(finding.case)}")
         yield line("call", f"{finding.fault + ':':<{width}} {'; '.join(notes)}")
-        if cause.power_cut_too and finding.fault == "crash":
-            yield line("call", f"{'power-loss:':<{width}} at the same point, with no call lost")
+        if implied := cause.implied_by(finding.fault):
+            yield line("call", f"{implied + ':':<{width}} at the same point, with no call lost")
 
 
 def _further(cause: Cause, texts: list[str | None]) -> list[Line]:

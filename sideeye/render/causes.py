@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sideeye.model.define import Fault
 from sideeye.model.finding import Exhibit, Finding, Harm
 from sideeye.model.report import Report, Verdict
-from sideeye.render.faults import fault_of
+from sideeye.render.faults import PHRASES, fault_of
 
 
 class Cause(NamedTuple):
@@ -16,8 +16,8 @@ class Cause(NamedTuple):
     """The worst way in which it shows, and the one that is told."""
     others: tuple[Finding, ...] = ()
     """The findings with the same id."""
-    power_cut_too: bool = False
-    """A power cut that loses nothing leaves a crash's world. The report does not repeat that."""
+    explored: frozenset[Fault] = frozenset()
+    """The faults of which the run judged some world."""
 
     @property
     def exhibits(self) -> tuple[Exhibit, ...]:
@@ -41,10 +41,14 @@ class Cause(NamedTuple):
 
     @property
     def faults(self) -> list[Fault]:
-        faults = list(dict.fromkeys(map(fault_of, self.exhibits)))
-        if self.power_cut_too:
-            faults.insert(faults.index("crash") + 1, "power-loss")
-        return faults
+        own = map(fault_of, self.exhibits)
+        return list(dict.fromkeys(each for f in own for each in (f, self.implied_by(f)) if each))
+
+    def implied_by(self, fault: Fault) -> Fault | None:
+        """Another fault that leaves the same worlds, and has no finding of its own."""
+        other = PHRASES[fault].also_under
+        is_implied = other in self.explored and other not in map(fault_of, self.exhibits)
+        return other if is_implied else None
 
     @property
     def paths(self) -> list[str]:
@@ -60,13 +64,8 @@ def folded(findings: Iterable[Finding]) -> list[Cause]:
 
 
 def _causes(findings: Iterable[Finding], report: Report) -> list[Cause]:
-    was_cut = any(each.fault == "power-loss" and each.worlds for each in report.coverage)
-    return [
-        cause._replace(
-            power_cut_too=was_cut and "crash" in cause.faults and "power-loss" not in cause.faults
-        )
-        for cause in folded(findings)
-    ]
+    explored = frozenset(each.fault for each in report.coverage if each.worlds)
+    return [cause._replace(explored=explored) for cause in folded(findings)]
 
 
 def set_aside(report: Report) -> dict[str, list[Cause]]:

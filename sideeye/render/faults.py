@@ -23,6 +23,8 @@ class FaultPhrases(NamedTuple):
     """It comes between two calls, and yet those after it are made."""
     judged: str = ""
     """What its worlds are held to, if not the old state and the new one."""
+    also_under: Fault | None = None
+    """A fault that leaves each of its worlds too, by losing nothing. No finding repeats that."""
 
 
 def _failed_call(name: str) -> FaultPhrases:
@@ -31,7 +33,7 @@ def _failed_call(name: str) -> FaultPhrases:
 
 
 PHRASES: dict[Fault, FaultPhrases] = {
-    "crash": FaultPhrases("a crash", "crash"),
+    "crash": FaultPhrases("a crash", "crash", also_under="power-loss"),
     "power-loss": FaultPhrases("a power cut", "power cut"),
     "disk-full": _failed_call("a full disk"),
     "io-error": _failed_call("an I/O error on writing"),
