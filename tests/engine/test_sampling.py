@@ -58,7 +58,9 @@ def test_merged_shards_equal_one_run(project, fault):
     merged = merge(shards(project, operation, 3, fault=fault)[::-1])
     whole = project.explore(operation, setup=SETUP, fault=fault)
     assert outcome(merged) == "FAIL"
-    assert (merged.coverage, merged.explored) == (whole.coverage, whole.explored)
+    # Which mtimes fall in one tick of the clock, and so which worlds differ, varies between runs.
+    same = project.explore(operation, fault=fault, recording=project.directory / "run.rec")
+    assert (merged.coverage, merged.explored) == (same.coverage, same.explored)
     assert {f.subject for f in merged.findings} == {f.subject for f in whole.findings}
     if fault == "crash":
         assert [f.window for f in merged.findings] == [f.window for f in whole.findings]

@@ -21,6 +21,8 @@ def comparable(report):
     """Without the way, and without what names this run's processes and case files."""
     findings = [(f.crash_point, f.window, f.worlds, f.observed) for f in report.findings]
     plain = {"way": None, "way_reason": None, "case": "", "replay": "", "evidence": ""}
+    # It counts distinct worlds, which depends on the mtimes that fell in one tick of the clock.
+    plain["checker"] = report.checker.partition(" judged ")[0]
     plain["coverage"] = [replace(each, inferred=None) for each in report.coverage]
     return replace(report, findings=(), checker_earliest=None, **plain), findings
 
