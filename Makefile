@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# One more than the cores, since many tests spend their time waiting.
+JOBS ?= $(shell expr $$(nproc) + 1)
 C_SOURCES := $(wildcard csrc/*.c)
 C_WARNINGS := -Wall -Wextra -Werror
 
@@ -25,7 +27,7 @@ demo: install
 	@$(BIN)/sideeye demo; test $$? -eq 1
 
 test: $(VENV)/.installed-for-tests
-	$(BIN)/python -m pytest --numprocesses auto --dist worksteal $(TESTS)
+	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist worksteal $(TESTS)
 
 lint: $(VENV)/.installed-for-tests
 	$(BIN)/ruff check .

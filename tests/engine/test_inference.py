@@ -91,7 +91,7 @@ CHECKS = {
     "list": {"check": only_lists},
     "map": {"check": maps},
     "repair": {"check": repairs},
-    "child": {"view": "cat f g | cat", "jobs": 2},
+    "child": {"view": "cat f g | cat"},
     "crashed only": {"check": "[ ! -e dirty ] || grep -q old g; grep -q -e old -e new f"},
 }
 
@@ -104,7 +104,8 @@ def test_it_changes_no_verdict(project, seed, name):
 
 def test_power_loss_in_workers(project):
     need(namespaces_unavailable() is None, "mount namespaces")
-    operation = f"{NOISE.format(3)}; echo new > t; mv t f; echo ack; {NOISE.format(3)}"
+    # Enough worlds that footprints come back while some are still to be sent.
+    operation = f"{NOISE.format(5)}; echo new > t; mv t f; echo ack; {NOISE.format(5)}"
     check = f'{IS_OLD_OR_NEW}; [ $x = new -o ! -s "$SIDEEYE_OUTPUT" ]'
     report = alike(project, operation, check=check, fault="power-loss", jobs=2)
     assert (outcome(report), report.way) == ("FAIL", "parallel")
