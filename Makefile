@@ -6,7 +6,7 @@ JOBS ?= $(shell expr $$(nproc) + 1)
 C_SOURCES := $(wildcard csrc/*.c)
 C_WARNINGS := -Wall -Wextra -Werror
 
-.PHONY: install demo test lint bench clean
+.PHONY: install demo test test-all lint bench clean
 
 install: $(VENV)/.installed
 
@@ -27,6 +27,9 @@ demo: install
 	@$(BIN)/sideeye demo; test $$? -eq 1
 
 test: $(VENV)/.installed-for-tests
+	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist worksteal -m "not slow" $(TESTS)
+
+test-all: $(VENV)/.installed-for-tests
 	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist worksteal $(TESTS)
 
 lint: $(VENV)/.installed-for-tests

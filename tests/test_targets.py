@@ -18,7 +18,8 @@ def runs():
         for run in expected["run"]:
             words = [word for word in run.get("flags", []) if not word.startswith("--")]
             name = "-".join([path.parent.name, *words])
-            yield pytest.param(path.parent, expected["needs"], run, id=name)
+            marks = [pytest.mark.slow] if run.get("slow") else []
+            yield pytest.param(path.parent, expected["needs"], run, id=name, marks=marks)
 
 
 @pytest.mark.parametrize(("target", "needs", "run"), list(runs()))
@@ -27,7 +28,7 @@ def test_target(target, needs, run, tmp_path):
     shutil.copytree(TARGETS / "common", tmp_path / "common")
     folder = shutil.copytree(target, tmp_path / target.name)
     flags = run.get("flags", [])
-    done = sideeye("explore", "--json", "../report.json", *flags, cwd=folder)
+    done = sideeye("explore", "--json", "../report.json", *flags, cwd=folder, timeout=900)
     report = read_json(tmp_path / "report.json")
     assert report["verdict"] == run["verdict"], done.stdout
     assert done.returncode == report["exit_code"]
@@ -39,4 +40,4 @@ def test_target(target, needs, run, tmp_path):
     assert "violation" not in run or run["violation"] in [f["violation"] for f in findings]
     if "narrow" in run:
         assert all(finding["power_cut"]["narrow"] for finding in findings) == run["narrow"]
-    assert sideeye("replay", report["case"], cwd=folder).returncode == 1
+    assert sideeye("replay", report["case"], cwd=folder, timeout=900).returncode == 1

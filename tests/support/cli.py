@@ -23,13 +23,13 @@ BLOCKS_RESTORE = ["sh", "-c", "mv in gone; : > in; echo $$ > pid.tmp; mv pid.tmp
 def sideeye(*arguments, cwd, env=None, **settings):
     """`env` adds to the environment."""
     settings = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **settings}
+    settings.setdefault("timeout", PATIENCE_S)
     return subprocess.run(
         [*SIDEEYE, *map(str, arguments)],
         cwd=cwd,
         env={**os.environ, **(env or {})},
         stdin=subprocess.DEVNULL,
         text=True,
-        timeout=PATIENCE_S,
         **settings,
     )
 
