@@ -35,6 +35,7 @@ from sideeye.cli import stopping
 from sideeye.cli.main import main
 from sideeye.linux import libc, processes
 from sideeye.model.define import Fault
+from sideeye.state.durable import TEMPORARY_PREFIX
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGPIPE, *[signal.SIGKILL] * 3)
 _PATIENCE_S = 120
@@ -262,6 +263,9 @@ def _play(scene: Scene, drawn: Round) -> list[str]:
     _require_no_process(_PATIENCE_S if is_killed else 0)
     if is_killed:
         assert os.waitpid(scene.start("restore", "state"), 0)[1] == 0, "the restore failed"
+        # SIGKILL may fall between writing the report and renaming it.
+        for unfinished in scene.directory.glob(f"{TEMPORARY_PREFIX}*"):
+            unfinished.unlink()
     found, now = scene.found, scene.listing()
     assert now == found, [
         f"{path}: {found.get(path)!r:.100} became {now.get(path)!r:.100}"
